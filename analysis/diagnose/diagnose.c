@@ -56,8 +56,7 @@ static void destroy(void *state)
 
     replay_destroy(diag->replay);
     utilization_destroy(diag->meter);
-    free(diag->stragglers.list.items);
-    range_totals_free(&diag->stragglers.ranges);
+    stragglers_free(&diag->stragglers);
     free(diag->names.items);
     model_free(&diag->model);
     free(diag);
@@ -162,11 +161,7 @@ static int take_slice(struct diagnosis *diag, const struct event *event, struct 
 
     if (rc < 0)
         return rc;
-    /* A range or an operator may turn out to be a straggler's cause. */
-    if ((event->category == CATEGORY_USER_ANNOTATION || event->category == CATEGORY_CPU_OP) &&
-        !event_communicates(event) && event_op(event) != OP_WAIT)
-        rc = range_totals_add(&diag->stragglers.ranges, model, event, event->name,
-                              event->end_ns - event->start_ns, err);
+    rc = places_add(&diag->stragglers.faults.places, model, event, err);
     if (rc == 0 && name & NAME_LOADS_DATA && event->category == CATEGORY_USER_ANNOTATION)
         rc = trimmed_add_time(model, event, PART_INPUT, event->end_ns - event->start_ns, err);
     return rc < 0 ? rc : activity_add_event(model, event, name & NAME_LOADS_DATA, err);
@@ -186,7 +181,7 @@ static int take_range_summary(struct diagnosis *diag, const struct event *event,
         return 0;
     if (!name)
         return error_no_memory(err);
-    int rc = range_totals_add(&diag->stragglers.ranges, model, event, range, busy_ns, err);
+    int rc = places_add_summary(&diag->stragglers.faults.places, model, event, range, busy_ns, err);
 
     return rc == 0 && name & NAME_LOADS_DATA
                ? trimmed_add_time(model, event, PART_INPUT, busy_ns, err)
@@ -229,6 +224,8 @@ static int on_event(void *state, const struct event *event, struct error *err)
         utilization_add_event(diag->meter, event);
     if (event->category == CATEGORY_PYTHON_SAMPLE)
         holders_add_event(&diag->model, event);
+    if (rc == 0 && event->category == CATEGORY_PYTHON_SAMPLE)
+        return places_add(&diag->stragglers.faults.places, &diag->model, event, err);
     if (rc == 0 && event->category == CATEGORY_TRACER)
         return take_tracer_event(diag, event, err);
     if (rc < 0 || event->shape != SHAPE_SLICE || !event_is_counted(event) ||
@@ -242,6 +239,8 @@ static int on_match(void *state, const struct match *match, struct error *err)
     struct diagnosis *diag = state;
     int rc = diag->meter ? utilization_add_match(diag->meter, match, err) : 0;
 
+    if (rc == 0 && match->kind == MATCH_LAUNCH)
+        rc = places_add_launch(&diag->stragglers.faults.places, &diag->model, match, err);
     if (rc < 0)
         return rc;
     if (match->kind == MATCH_LAUNCH)
@@ -316,9 +315,7 @@ static int finish(struct diagnosis *diag, unsigned tables, struct error *err)
     if (rc == 0 && !only_steps)
         rc = checked(diag, (diag->replay = replay_create(model)), err);
     if (rc == 0 && !only_steps)
-        rc = range_totals_finish(&diag->stragglers.ranges, model, err);
-    if (rc == 0 && !only_steps)
-        rc = checked(diag, stragglers_find(&diag->stragglers, model, diag->replay), err);
+        rc = stragglers_find(&diag->stragglers, model, diag->replay, err);
     if (rc == 0 && tables & ADD_FINDINGS)
         rc = checked(diag, findings_add_to_report(model, diag->replay, &diag->stragglers), err);
     if (rc == 0 && tables & ADD_FINDINGS)
@@ -348,7 +345,7 @@ static int finish(struct diagnosis *diag, unsigned tables, struct error *err)
     {                                                                                     \
         return finish(state, tables, err);                                                \
     }                                                                                     \
-    const struct analysis name = {.needs_args = (tables)&NEEDS_UTILIZATION,               \
+    const struct analysis name = {.needs_args = (tables) != ADD_STEPS,                    \
                                   .create = create_##name,                                \
                                   .destroy = destroy,                                     \
                                   .on_event = on_event,                                   \

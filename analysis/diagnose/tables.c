@@ -11,6 +11,7 @@
 
 #define X(id, name) name,
 static const char *const cause_names[] = {CAUSE_TABLE(X)};
+static const char *const pattern_names[] = {PATTERN_TABLE(X)};
 #undef X
 
 static double share_of(int64_t part, int64_t whole)
@@ -165,6 +166,13 @@ static void add_stages(const struct step_model *model, struct buffer *out)
     buffer_free(&ranks);
 }
 
+static const char *pattern_of(const struct fault *fault)
+{
+    if (fault && fault_moves(fault))
+        return "moving";
+    return pattern_names[fault ? fault->timing.pattern : PATTERN_CONSTANT];
+}
+
 void diagnose_add_straggler_tables(const struct step_model *model,
                                    const struct stragglers *stragglers)
 {
@@ -180,13 +188,13 @@ void diagnose_add_straggler_tables(const struct step_model *model,
         json_writer_number(out, "of", row->in_group ? row->of : UNKNOWN);
         json_writer_number(out, "cost_ns", row->cost_ns);
         json_writer_real(out, "cost_share", share_of(row->cost_ns, row->span_ns));
-        json_writer_text(out, "pattern", row->moving ? "moving" : "constant");
+        json_writer_text(out, "pattern", pattern_of(row->fault));
         json_writer_text(out, "cause", cause_names[row->cause]);
         json_writer_text(out, "detail", trace_name(&model->report->trace, row->detail));
         json_writer_number(out, "first_cause_rank", row->root_cause);
         json_writer_number(out, "start_ns", row->start_ns);
     }
     json_writer_end_table(out);
-    json_writer_number(out, "moving_cost_ns", stragglers->moving.cost_ns);
+    json_writer_number(out, "moving_cost_ns", stragglers->moving_ns);
     add_stages(model, out);
 }

@@ -56,10 +56,15 @@ void stragglers_add_text(const struct json_value *answer, struct buffer *out)
 
     buffer_add_string(out, out->size ? "\n" : "");
     JSON_EACH (row, rows) {
+        bool waits = json_text_is(json_member(row, "cause"), "waiting");
+
+        if (json_text_is(json_member(row, "pattern"), "moving"))
+            continue;
         if (count++ == MAX_EXPLAINED)
             break;
-        buffer_printf(out, "Rank %lld is a straggler: ",
-                      (long long)json_number_or(json_member(row, "rank"), -1));
+        buffer_printf(out,
+                      "Rank %lld is %s: ", (long long)json_number_or(json_member(row, "rank"), -1),
+                      waits ? "late, but not at fault" : "a straggler");
         columns_add_member(out, row, "detail");
         buffer_add_string(out, ".\n");
     }

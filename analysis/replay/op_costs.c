@@ -7,10 +7,11 @@
 #define RESIDENT_TIMES 1024
 #define RESIDENT_SUMS 64
 
-/* Sums and counts of one kind's operations: of those in steady steps, and of all. */
+/* Sums and counts of one kind's operations: of those in steady steps, of all, and of those in
+ * steady steps with slow transfers. */
 struct op_kind {
-    double steady_ns, all_ns;
-    uint32_t steady, all;
+    double steady_ns, all_ns, delayed_ns;
+    uint32_t steady, all, delayed;
     struct graph_transfer transfer; /* the last one of this kind */
 };
 
@@ -81,6 +82,24 @@ static void sum_up(struct op_costs *costs)
                 kind->steady++;
             }
         }
+    }
+}
+
+void op_costs_find_delayed(struct op_costs *costs, const struct delays *delays)
+{
+    const struct step_model *model = costs->model;
+
+    for (size_t i = 0; i < model->operations->count; i++) {
+        struct rank_op each = model_op(model, i);
+
+        if (!is_in_steady_step(model, &each) ||
+            !delays_in(delays, each.rank, steps_begun_by(model, each.rank, each.start_ns) - 1)
+                 ->has_slow_transfers)
+            continue;
+        struct op_kind *kind = paged_array_change(costs->measured, each.kind);
+
+        kind->delayed_ns += (double)each.transfer_ns;
+        kind->delayed++;
     }
 }
 
@@ -189,8 +208,12 @@ static double changed_time(const struct op_costs *costs, const struct what_if *c
 {
     const struct graph_transfer *transfer = &kind->transfer;
     unsigned size_class = is_small_transfer(transfer) ? INSTANT_SMALL : INSTANT_OTHERS;
-    double latency_ns = fmin(mean_of(kind), costs->latency_ns);
-    double moving_ns = (mean_of(kind) - latency_ns) / speed;
+    double mean_ns = mean_of(kind);
+
+    if (change->usual_transfers && kind->steady > kind->delayed)
+        mean_ns = (kind->steady_ns - kind->delayed_ns) / (kind->steady - kind->delayed);
+    double latency_ns = fmin(mean_ns, costs->latency_ns);
+    double moving_ns = (mean_ns - latency_ns) / speed;
 
     if (change->instant & (transfer->op == OP_GET ? INSTANT_FETCHES : size_class))
         return 0;

@@ -3,8 +3,8 @@
 #ifndef ANALYSIS_REPLAY_OP_COSTS_H
 #define ANALYSIS_REPLAY_OP_COSTS_H
 
+#include "analysis/replay/delays.h"
 #include "analysis/replay/what_if.h"
-#include "analysis/steps/model.h"
 
 struct op_costs {
     const struct step_model *model;
@@ -20,6 +20,9 @@ struct op_costs {
  * even then. */
 bool op_costs_measure(struct op_costs *costs, struct step_model *model);
 void op_costs_free(struct op_costs *costs);
+
+/* Measures the operations in steps with slow transfers, for what_if.usual_transfers. */
+void op_costs_find_delayed(struct op_costs *costs, const struct delays *delays);
 
 /* Computes every kind's time under a change, which replaces the previous change. */
 void op_costs_apply(struct op_costs *costs, const struct what_if *change);

@@ -9,7 +9,10 @@
 
 /* One rank's progress through a replay. Times are simulated. */
 struct replay_rank {
-    size_t begun; /* operations */
+    size_t begun;         /* operations */
+    size_t points, steps; /* that it has passed, and begun */
+    struct step_cut cut;
+    double cut_factor; /* scales the work of its current segment */
     double now_ns;
     double pending_ns; /* when the operations end that compute has overlapped so far */
     double step_began_ns;
@@ -26,6 +29,8 @@ struct slot_times {
 struct replay {
     const struct step_model *model;
     const struct what_if *change;
+    const struct delays *delays;
+    bool cuts; /* the change removes delays */
     struct op_costs costs;
     struct paged_array *turns;
     struct replay_rank *ranks;
@@ -64,7 +69,7 @@ static void start_rank(struct replay *replay, size_t number)
     int64_t stage_ns = replay->model->stages[rank->stage].work_ns;
     size_t peers[MAX_PEERS], count;
 
-    *state = (struct replay_rank){.factor = 1};
+    *state = (struct replay_rank){.factor = 1, .cut_factor = 1};
     if (!rank->points.count)
         return;
     state->now_ns = (double)model_point(replay->model, rank, 0).time_ns;
@@ -110,12 +115,34 @@ static void end(struct replay *replay, struct replay_rank *state, const struct r
         state->now_ns = MAX(state->now_ns, state->pending_ns);
 }
 
+/* Works out how the change shortens the work after a point that ends no operation. */
+static void cut_work(struct replay *replay, struct replay_rank *state,
+                     const struct replay_turn *turn)
+{
+    const struct what_if *change = replay->change;
+
+    if (turn->kind == POINT_STEP_BEGIN) {
+        const struct step_delays *delays = delays_in(replay->delays, turn->rank, state->steps++);
+
+        state->cut = delays_plan_cut(replay->delays, turn->rank, state->points,
+                                     change->mended ? delays_sum(delays, change->mended) : 0,
+                                     change->even_batches);
+    } else if (turn->kind == POINT_STEP_END) {
+        state->cut = (struct step_cut){0};
+    }
+    struct segment_change segment =
+        delays_cut_segment(replay->delays, turn->rank, state->points, &state->cut);
+
+    state->cut_factor = segment.factor;
+    state->now_ns += segment.extra_ns;
+}
+
 static void take_turn(struct replay *replay, const struct replay_turn *turn, double compute_saved)
 {
     struct replay_rank *state = &replay->ranks[turn->rank];
 
-    state->now_ns +=
-        ((double)turn->work_ns - (double)turn->compute_ns * compute_saved) * state->factor;
+    state->now_ns += ((double)turn->work_ns - (double)turn->compute_ns * compute_saved) *
+                     state->factor * state->cut_factor;
     if (turn->kind == POINT_BEGIN) {
         begin(replay, state, turn);
     } else if (turn->kind == POINT_END) {
@@ -129,6 +156,9 @@ static void take_turn(struct replay *replay, const struct replay_turn *turn, dou
             replay->steps++;
         }
     }
+    if (replay->cuts && turn->kind != POINT_END)
+        cut_work(replay, state, turn);
+    state->points++;
 }
 
 /* Replays the job with a change, and returns its mean steady step. */
@@ -137,6 +167,7 @@ static double run(struct replay *replay, const struct what_if *change)
     double compute_saved = change->compute_speed > 0 ? 1 - 1 / change->compute_speed : 0;
 
     replay->change = change;
+    replay->cuts = replay->delays && (change->mended || change->even_batches);
     replay->steps_ns = replay->steps = 0;
     op_costs_apply(&replay->costs, change);
     for (size_t i = 0; i < replay->model->rank_count; i++)
@@ -144,6 +175,13 @@ static double run(struct replay *replay, const struct what_if *change)
     for (size_t i = 0; i < replay->turns->count; i++)
         take_turn(replay, paged_array_get(replay->turns, i), compute_saved);
     return replay->steps ? replay->steps_ns / replay->steps : 0;
+}
+
+void replay_set_delays(struct replay *replay, const struct delays *delays)
+{
+    replay->delays = delays;
+    if (delays->has_slow_transfers)
+        op_costs_find_delayed(&replay->costs, delays);
 }
 
 double replay_unchanged_ns(const struct replay *replay)
@@ -155,6 +193,7 @@ static bool changes_anything(const struct step_model *model, const struct what_i
 {
     bool any = change->even_stages || change->compute_speed > 0 || change->instant || change->ranks;
 
+    any |= change->mended || change->even_batches || change->usual_transfers;
     for (size_t i = 0; i < CHANGE_MAX_LINKS; i++)
         any |= change->links[i].speed > 0;
     return any || (change->fixed && memchr(change->fixed, true, model->rank_count));

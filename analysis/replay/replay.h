@@ -4,8 +4,8 @@
 #ifndef ANALYSIS_REPLAY_REPLAY_H
 #define ANALYSIS_REPLAY_REPLAY_H
 
+#include "analysis/replay/delays.h"
 #include "analysis/replay/what_if.h"
-#include "analysis/steps/model.h"
 
 struct replay;
 
@@ -13,6 +13,9 @@ struct replay;
  * stages_find(). Returns NULL when out of memory. */
 struct replay *replay_create(struct step_model *model);
 void replay_destroy(struct replay *replay);
+
+/* Borrows measured delays. Until then, a change to those has no effect. */
+void replay_set_delays(struct replay *replay, const struct delays *delays);
 
 /* Returns the mean steady step of the unchanged replay. Its distance from the measured step shows
  * how well the replay fits the job. */

@@ -33,6 +33,9 @@ enum {
 /* All zeroes is no change. */
 struct what_if {
     const bool *fixed;    /* by rank: true makes it work only as long as its peers; or NULL */
+    const bool *mended;   /* by fault: true removes its delays (delays.h); or NULL */
+    bool even_batches;    /* gives each part of a step its usual work, on every rank */
+    bool usual_transfers; /* gives transfers the time that they take in steps without a delay */
     bool even_stages;     /* gives every pipeline stage the mean stage's work */
     double compute_speed; /* a factor, or 0 */
     struct link_change links[CHANGE_MAX_LINKS];

@@ -104,7 +104,7 @@ static int add_host_work(struct step_model *model, uint32_t number, const struct
         span = SPAN_SYNC;
     else if (work == HOST_COPY)
         span = SPAN_COPY_CALL;
-    else if (work == HOST_PAUSE)
+    else if (work == HOST_GARBAGE || work == HOST_CHECKPOINT)
         span = SPAN_PAUSE;
     else if (work == HOST_MODEL && is_range && !rank->has_kernels)
         span = SPAN_MODEL;

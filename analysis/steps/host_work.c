@@ -21,10 +21,12 @@ static const struct {
     {HOST_ALLOCATION,
      {"cudaMalloc", "cudaFree", "cudaHostAlloc", "cudaHostRegister", "cuMemAlloc", "cuMemFree",
       "hipMalloc", "hipFree", "empty_cache"}},
+    {HOST_GARBAGE, {"garbage collect", "garbage_collect", "gc.collect", "Python GC"}},
     /* Not "checkpoint" alone, which is also the name for recomputing activations. */
-    {HOST_PAUSE,
-     {"garbage collect", "torch.save", "torch.distributed.checkpoint", "safetensors",
-      "save_checkpoint", "save checkpoint", "save-checkpoint"}},
+    {HOST_CHECKPOINT,
+     {"torch.save", "distributed.checkpoint.save", "distributed.checkpoint.async_save",
+      "safetensors.save", "save_checkpoint", "save checkpoint", "save-checkpoint",
+      "write_checkpoint", "write checkpoint", "checkpoint_save", "save_ckpt"}},
     {HOST_COMPILER, {"dynamo_timed", "compile_inner", "backend_compile", "autotun"}},
     {HOST_LOGGING, {"logging", "logger", "log_", "wandb", "tensorboard", "metrics"}},
     {HOST_MODEL,
@@ -34,6 +36,8 @@ static const struct {
 
 enum host_work host_work_of(const char *name)
 {
+    if (!strcasecmp(name, "gc"))
+        return HOST_GARBAGE;
     for (size_t i = 0; i < ARRAY_LEN(kinds); i++) {
         for (const char *const *word = kinds[i].words; *word; word++) {
             if (strcasestr(name, *word))

@@ -8,7 +8,8 @@ enum host_work {
     HOST_SYNC,     /* it waits for the GPU */
     HOST_COPY,     /* a CUDA call that copies, and may first wait for the GPU */
     HOST_ALLOCATION,
-    HOST_PAUSE, /* garbage collection or a checkpoint, which have their own findings */
+    HOST_GARBAGE,    /* Python collects its garbage */
+    HOST_CHECKPOINT, /* a checkpoint is saved */
     HOST_COMPILER,
     HOST_LOGGING,
     HOST_MODEL, /* the job's real work, such as a forward pass */

@@ -277,6 +277,9 @@ int steps_sum_up(struct step_model *model, struct error *err);
 /* Finds the pipeline's stages, and from them each rank's usual_work_ns. */
 bool stages_find(struct step_model *model);
 
+/* Measures the stages' work again, without these delays in each rank's mean step. */
+bool stages_measure(struct step_model *model, const int64_t *delays_ns);
+
 /* Finds the critical path. Only the tables of steps need it. */
 bool path_find(struct step_model *model);
 

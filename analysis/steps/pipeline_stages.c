@@ -166,27 +166,39 @@ static void find_depths(struct stage_clues *clues, size_t count)
     }
 }
 
-/* Lists each stage's active ranks, and measures its work. */
-static bool fill_stages(struct step_model *model)
+bool stages_measure(struct step_model *model, const int64_t *delays_ns)
 {
     int64_t *works = calloc(model->rank_count + 1, sizeof(*works));
 
+    model->stage_work_ns = 0;
+    for (int number = 0; works && number < model->stage_count; number++) {
+        struct pipeline_stage *stage = &model->stages[number];
+
+        for (size_t i = 0; i < stage->ranks.count; i++) {
+            int rank = stage->ranks.items[i];
+
+            works[i] =
+                MAX(model->ranks[rank].parts[PART_WORK] - (delays_ns ? delays_ns[rank] : 0), 0);
+        }
+        stage->work_ns = median_of(works, stage->ranks.count);
+        model->stage_work_ns += stage->work_ns / model->stage_count;
+    }
+    bool ok = works;
+
+    free(works);
+    return ok;
+}
+
+/* Lists each stage's active ranks, and measures its work. */
+static bool fill_stages(struct step_model *model)
+{
     model->stages = calloc((size_t)model->stage_count, sizeof(*model->stages));
-    bool ok = works && model->stages;
+    bool ok = model->stages;
 
     for (size_t i = 0; ok && i < model->rank_count; i++)
         ok = !model->ranks[i].active ||
              ARRAY_PUSH(model->stages[model->ranks[i].stage].ranks, (int)i);
-    for (int number = 0; ok && number < model->stage_count; number++) {
-        struct pipeline_stage *stage = &model->stages[number];
-
-        for (size_t i = 0; i < stage->ranks.count; i++)
-            works[i] = model->ranks[stage->ranks.items[i]].parts[PART_WORK];
-        stage->work_ns = median_of(works, stage->ranks.count);
-        model->stage_work_ns += stage->work_ns / model->stage_count;
-    }
-    free(works);
-    return ok;
+    return ok && stages_measure(model, NULL);
 }
 
 bool stages_find(struct step_model *model)

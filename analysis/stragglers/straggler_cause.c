@@ -1,11 +1,9 @@
-/* Finds why a straggler is late. If it works longer than its peers, the cause is the part of the
- * step that holds the extra time. Otherwise it may have waited for another rank, or have slow
- * transfers. */
+/* Says why a straggler is late. If it has a fault, that is the cause. Otherwise it may have waited
+ * for another rank, or have slow transfers. */
 #include <math.h>
 
 #include "analysis/steps/activity.h"
 #include "analysis/stragglers/stragglers.h"
-#include "base/median.h"
 #include "base/text.h"
 
 /* A cause must account for at least this share of the delay. */
@@ -15,133 +13,106 @@
 #define MAX_CHAIN 4096
 #define MAX_NAMED_LINKS 4
 
-/* A late rank compared with its peers. */
-struct peer_comparison {
-    size_t rank, peers[MAX_PEERS], peer_count;
-    double steps;                 /* how many were compared */
-    double excess_ns[PART_COUNT]; /* over the median peer, summed; compute includes overlap */
-};
+/* Transfers vary much by themselves. A rank's are slow only if they take a fifth of a step longer
+ * than its peers', in nine steps of ten, and in at least ten steps. */
+#define SLOW_TRANSFERS_DIVISOR 5
+#define SLOW_TRANSFERS_SHARE 0.9
+#define SLOW_TRANSFERS_STEPS 10
 
-/* Compares the rank with its peers in each steady step. For a rank that is late only now and then,
- * `only_slow_steps` limits that to the steps in which it works longer. */
-static void compare(const struct step_model *model, bool only_slow_steps,
-                    struct peer_comparison *found)
+#define MAX_NAMED_STEPS 5
+
+enum straggler_cause straggler_cause_of(const struct step_model *model, const struct fault *fault,
+                                        size_t rank)
 {
-    const struct rank_model *rank = &model->ranks[found->rank];
-    size_t passed[MAX_PEERS] = {0};
+    const struct fault_place *place = &fault->place;
 
-    found->peer_count = stages_choose_peers(model, found->rank, found->peers);
-    for (size_t at = rank->first_steady; at < rank->steps.count; at++) {
-        struct rank_step own = model_rank_step(model, rank, at), other;
-        int64_t usual[PART_COUNT][MAX_PEERS];
-        size_t count = 0;
+    if (fault->work == WORK_KERNELS)
+        return (double)model->ranks[rank].throttled_ns >= fault->total_ns ? CAUSE_THROTTLED
+                                                                          : CAUSE_KERNELS;
+    /* Where kernels were trimmed, only the range shows a wait for input. */
+    if (fault->work == WORK_INPUT ||
+        activity_loads_data(trace_name(&model->report->trace, place->name)))
+        return CAUSE_INPUT;
+    return place->name ? CAUSE_RANGE : CAUSE_HOST;
+}
 
-        for (size_t i = 0; own.is_steady && i < found->peer_count; i++) {
-            if (!steps_find_own(model, &model->ranks[found->peers[i]], own.step, &passed[i],
-                                &other))
-                continue;
-            other.parts[PART_COMPUTE] += other.parts[PART_OVERLAP];
-            for (int part = 0; part < PART_COUNT; part++)
-                usual[part][count] = other.parts[part];
-            count++;
-        }
-        if (!count ||
-            (only_slow_steps && own.parts[PART_WORK] <= median_of(usual[PART_WORK], count)))
-            continue;
-        found->steps++;
-        found->excess_ns[PART_COMPUTE] += (double)own.parts[PART_OVERLAP];
-        for (int part = 0; part < PART_COUNT; part++)
-            found->excess_ns[part] += (double)(own.parts[part] - median_of(usual[part], count));
+static void add_steps(const struct fault_timing *timing, struct buffer *out)
+{
+    size_t count = timing->steps.count;
+
+    if (count > MAX_NAMED_STEPS || (int64_t)count < timing->count) {
+        buffer_printf(out, "in %s steps", text_count(timing->count).text);
+        return;
+    }
+    buffer_printf(out, "in step%s ", text_plural(timing->count));
+    for (size_t i = 0; i < count; i++) {
+        if (i)
+            buffer_add_string(out, i + 1 < count ? ", " : " and ");
+        buffer_printf(out, "%d", timing->steps.items[i]);
     }
 }
 
-/* Returns the name of the range that explains the delay, or 0. If several do, they are nested, so
- * the one with the least time is taken as the innermost. Sets *excess_ns to the extra time in
- * it. */
-static uint32_t find_range(const struct rank_sums *ranges, const struct trace *trace,
-                           const struct peer_comparison *found, double *excess_ns)
+void straggler_add_when(const struct fault_timing *timing, struct buffer *out)
 {
-    int64_t least_ns = INT64_MAX;
-    uint32_t best = 0;
-
-    MAP_EACH (slot, rank_sums_keys(ranges, found->rank)) {
-        uint32_t name = (uint32_t)slot->key;
-        int64_t usual[MAX_PEERS], own_ns = rank_sums_get(ranges, found->rank, name);
-
-        if (own_ns < 0 || (double)own_ns < EXPLAINS * found->excess_ns[PART_WORK])
-            continue;
-        for (size_t i = 0; i < found->peer_count; i++) {
-            int64_t other_ns = rank_sums_get(ranges, found->peers[i], name);
-
-            usual[i] = MAX(other_ns, 0);
-        }
-        double more_ns = (double)(own_ns - median_of(usual, found->peer_count));
-
-        if (more_ns >= EXPLAINS * found->excess_ns[PART_WORK] &&
-            (own_ns < least_ns || (own_ns == least_ns &&
-                                   strcmp(trace_name(trace, name), trace_name(trace, best)) < 0))) {
-            least_ns = own_ns;
-            best = name;
-            *excess_ns = more_ns;
-        }
-    }
-    return best;
+    if (timing->pattern == PATTERN_SINCE)
+        buffer_printf(out, "since step %lld", (long long)timing->first);
+    else if (timing->pattern == PATTERN_TEMPORARY)
+        buffer_printf(out, "from step %lld to step %lld", (long long)timing->first,
+                      (long long)timing->last);
+    else if (timing->pattern == PATTERN_PERIODIC)
+        buffer_printf(out, "every %lld steps", (long long)timing->every);
+    else if (timing->pattern != PATTERN_CONSTANT)
+        add_steps(timing, out);
 }
 
-uint32_t straggler_find_trimmed_range(const struct stragglers *stragglers,
-                                      const struct step_model *model, size_t rank, int64_t cost_ns)
+void straggler_add_place(const struct trace *trace, const struct fault_place *place,
+                         struct buffer *out)
 {
-    struct peer_comparison found = {.rank = rank, .excess_ns[PART_WORK] = (double)cost_ns};
-    double range_ns = 0;
+    const char *module = trace_name(trace, place->module), *name = trace_name(trace, place->name);
 
-    found.peer_count = stages_choose_peers(model, rank, found.peers);
-    return find_range(model->first_detailed ? &stragglers->ranges.trimmed
-                                            : &stragglers->ranges.steady,
-                      &model->report->trace, &found, &range_ns);
+    /* An index in a Sequential says less than the module's class. */
+    if (module[strspn(module, "0123456789")] && strcmp(module, name) != 0)
+        buffer_printf(out, " in %s ('%s')", module, name);
+    else if (place->name)
+        buffer_printf(out, " in '%s'", name);
+    else if (place->line)
+        buffer_printf(out, " at %s", trace_name(trace, place->line));
 }
 
-/* Names the cause of a rank that works longer than its peers, and describes it in `detail`. */
-static enum straggler_cause describe_work(const struct stragglers *stragglers,
-                                          const struct step_model *model,
-                                          const struct peer_comparison *found,
-                                          struct buffer *detail)
+void straggler_describe(const struct step_model *model, const struct fault *fault, size_t rank,
+                        struct buffer *out)
 {
     const struct trace *trace = &model->report->trace;
-    const struct rank_model *rank = &model->ranks[found->rank];
-    const double *excess_ns = found->excess_ns, enough_ns = EXPLAINS * excess_ns[PART_WORK];
-    const char *each = model_per_step(model);
-    double range_ns = 0;
+    enum straggler_cause cause = straggler_cause_of(model, fault, rank);
+    bool is_in_a_row = fault_is_in_a_row(fault) && !fault_moves(fault);
+    struct quantity time = text_duration(fault_delay_ns(fault));
+    const char *each = is_in_a_row ? model_per_step(model) : "";
+    const char *than = fault_is_common(fault) ? "usual" : "its peers";
+    const char *theirs = fault_is_common(fault) ? "usual" : "its peers'";
+    size_t size = out->size;
 
-    if (rank->has_kernels && excess_ns[PART_COMPUTE] >= enough_ns) {
-        bool throttled = (double)rank->throttled_ns >= excess_ns[PART_COMPUTE];
-
-        buffer_printf(detail, "its kernels take %s longer%s than its peers'",
-                      text_duration(excess_ns[PART_COMPUTE] / found->steps).text, each);
-        if (throttled)
-            buffer_printf(detail, ", with %s", trace_name(trace, rank->throttled_by));
-        return throttled ? CAUSE_THROTTLED : CAUSE_KERNELS;
+    if (fault_moves(fault))
+        buffer_add_string(out, "in some steps");
+    else
+        straggler_add_when(&fault->timing, out);
+    buffer_add_string(out, out->size > size ? " " : "");
+    if (cause == CAUSE_INPUT) {
+        buffer_printf(out, "it waits %s longer%s than %s for input data", time.text, each, than);
+        return;
     }
-    if (excess_ns[PART_INPUT] >= enough_ns) {
-        buffer_printf(detail, "it waits %s longer%s than its peers for input data",
-                      text_duration(excess_ns[PART_INPUT] / found->steps).text, each);
-        return CAUSE_INPUT;
-    }
-    uint32_t range = find_range(&stragglers->ranges.steady, trace, found, &range_ns);
-
-    if (range) {
-        buffer_printf(detail, "it spends %s longer%s than its peers in '%s'",
-                      text_duration(range_ns / found->steps).text, each, trace_name(trace, range));
-        /* Where kernels were trimmed, only the range shows a wait for input. */
-        bool is_input = model->trimmed_steps && activity_loads_data(trace_name(trace, range));
-
-        return is_input ? CAUSE_INPUT : CAUSE_RANGE;
-    }
-    buffer_printf(detail,
-                  rank->has_kernels
-                      ? "its GPU waits for the CPU %s longer%s than its peers'"
-                      : "it works %s longer%s than its peers between communication calls",
-                  text_duration(excess_ns[PART_WORK] / found->steps).text, each);
-    return CAUSE_HOST;
+    if (fault->work == WORK_KERNELS)
+        buffer_printf(out, "its kernels take %s longer%s than %s", time.text, each, theirs);
+    else if (fault->place.name || fault->place.line)
+        buffer_printf(out, "it spends %s longer%s than %s", time.text, each, than);
+    else if (model->ranks[rank].has_kernels)
+        buffer_printf(out, "its GPU waits for the CPU %s longer%s than %s", time.text, each,
+                      theirs);
+    else
+        buffer_printf(out, "it works %s longer%s than %s between communication calls", time.text,
+                      each, than);
+    straggler_add_place(trace, &fault->place, out);
+    if (cause == CAUSE_THROTTLED)
+        buffer_printf(out, ", with %s", trace_name(trace, model->ranks[rank].throttled_by));
 }
 
 /* Moves `arrival` to the other rank's operation that last held this rank up before it. Looks back
@@ -170,20 +141,20 @@ static bool find_blocker(const struct step_model *model, struct op_begin *arriva
     return false;
 }
 
-/* Follows the chain of waits back from a late arrival, and makes the rank on it with the most extra
- * work the root cause. Returns false if none has enough to explain the delay. */
-static bool follow_chain(const struct step_model *model, size_t operation,
-                         struct straggler *straggler, struct buffer *detail)
+/* Follows the chain of waits back from a late arrival, and makes the rank on it with the costliest
+ * fault the root cause. Returns false if none has enough to explain the delay. */
+static bool follow_chain(const struct step_model *model, const struct fault *const *culprits,
+                         size_t operation, struct straggler *straggler, struct buffer *detail)
 {
     struct op_begin arrival = path_find_begin(model, operation, 0);
-    double most_ns = EXPLAINS * (double)straggler->cost_ns / (double)model_detailed_steps(model);
+    double most_ns = EXPLAINS * (double)straggler->cost_ns;
     uint32_t named[MAX_NAMED_LINKS];
     size_t length = 0, links = 0;
 
     for (size_t hops = 0; hops < MAX_CHAIN && find_blocker(model, &arrival, straggler->group);
          hops++) {
         uint32_t rank = arrival.operation.rank;
-        double excess_ns = (double)excess_work_ns(&model->ranks[rank]);
+        double excess_ns = culprits[rank] ? culprits[rank]->total_ns : 0;
 
         if (links < MAX_NAMED_LINKS)
             named[links] = rank;
@@ -204,28 +175,36 @@ static bool follow_chain(const struct step_model *model, size_t operation,
     return true;
 }
 
-bool straggler_find_cause(const struct stragglers *stragglers, struct step_model *model,
-                          int64_t arrival, struct straggler *straggler)
+/* Returns how much longer a rank's transfers take than its peers', or 0 if that may be noise. */
+static double slow_transfers_ns(const struct work_table *table, size_t rank)
 {
-    struct peer_comparison found = {.rank = straggler->rank};
-    struct buffer detail = {0};
-    double enough_ns = EXPLAINS * (double)straggler->cost_ns * (double)model_steady_steps(model) /
-                       (double)model_detailed_steps(model);
+    double steps = 0, slow_steps = 0, sum_ns = 0;
 
-    compare(model, straggler->moving, &found);
-    straggler->root_cause = straggler->rank;
-    /* Collectives that overlap compute are each charged with the same delay, so the cost can be
-     * several times the extra work. Extra work of 5% of the time is therefore always enough. */
-    if (found.excess_ns[PART_WORK] >= fmin(enough_ns, 0.05 * (double)straggler->span_ns) &&
-        found.steps) {
-        straggler->cause = describe_work(stragglers, model, &found, &detail);
-    } else if (arrival >= 0 && follow_chain(model, (size_t)arrival, straggler, &detail)) {
+    WORK_EACH(cell, table, rank)
+    {
+        if (!cell.is_steady)
+            continue;
+        steps++;
+        slow_steps += cell.over_ns[WORK_TRANSFERS] > table->step_ns / SLOW_TRANSFERS_DIVISOR;
+        sum_ns += (double)cell.over_ns[WORK_TRANSFERS];
+    }
+    return slow_steps >= fmax(SLOW_TRANSFERS_STEPS, SLOW_TRANSFERS_SHARE * steps) ? sum_ns : 0;
+}
+
+bool straggler_explain_victim(const struct faults *faults, const struct fault *const *culprits,
+                              size_t arrival, struct straggler *straggler)
+{
+    const struct step_model *model = faults->work.model;
+    double transfers_ns = slow_transfers_ns(&faults->work, straggler->rank);
+    struct buffer detail = {0};
+
+    if (follow_chain(model, culprits, arrival, straggler, &detail)) {
         straggler->cause = CAUSE_WAITING;
-    } else if (found.excess_ns[PART_EXPOSED] >= enough_ns && found.steps) {
+    } else if (!faults->slow_hosts.count && transfers_ns >= EXPLAINS * (double)straggler->cost_ns) {
         straggler->cause = CAUSE_TRANSFERS;
         straggler->root_cause = UNKNOWN;
         buffer_printf(&detail, "its transfers take %s longer than its peers' in total",
-                      text_duration(found.excess_ns[PART_EXPOSED]).text);
+                      text_duration(transfers_ns).text);
     }
     bool explained = detail.size;
 

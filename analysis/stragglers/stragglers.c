@@ -1,8 +1,10 @@
-/* Three searches add to the list. The first looks at who arrives last at each group's collectives.
- * The second looks at who works longer than its peers. The third covers trimmed steps, which have
- * only each rank's total time in collectives. */
+/* Three searches add to the list. The first lists the ranks that have a fault. The second looks at
+ * who arrives last at each group's collectives, which shows what those ranks cost, and which other
+ * ranks pass their delays on. The third covers trimmed steps, which have only each rank's total
+ * time in collectives. */
 #include "analysis/stragglers/stragglers.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/text.h"
@@ -14,25 +16,11 @@
 /* A constant straggler costs at least this many times what its average peer does. */
 #define CONSTANT_TIMES 3
 
-/* A single delay stands out if it is over a fifth of a step, and a rank's work if it exceeds its
- * peers' by a fifth. */
-#define STANDS_OUT_DIVISOR 5
-
-/* Less extra work per step than this is within a profiler's error. */
-#define MIN_EXCESS_NS 50000
-
-/* It takes this many long delays to report a straggler that moves between ranks. */
-#define MIN_MOVING_DELAYS 3
-
-/* In a trace too short for a delay to repeat, a single one must be this long. */
-#define MIN_LONE_DELAY_NS 10000000
-
 /* One rank's late arrivals at one group's collectives. */
 struct arrival_stats {
-    int64_t last; /* how often it arrived last */
-    int64_t cost_ns,
-        error_ns;             /* summed: its delay after the previous peer, and the clocks' error */
-    int64_t delays, delay_ns; /* the count and sum of the delays that stand out */
+    int64_t last;     /* how often it arrived last */
+    int64_t cost_ns;  /* summed: its delay after the previous peer */
+    int64_t error_ns; /* summed: the clocks' error */
     int64_t worst_ns;
     int64_t worst, worst_start_ns; /* the operation with the longest delay, or -1 */
     size_t round;                  /* the search's round in which these were counted */
@@ -42,7 +30,9 @@ struct straggler_search {
     struct stragglers *found;
     struct step_model *model;
     struct arrival_stats *by_rank;
-    size_t round; /* counts the groups, so that by_rank need not be cleared */
+    const struct fault **culprits; /* by rank: its costliest fault, or NULL */
+    struct straggler *latest;      /* by rank: its arrivals in the group where they cost most */
+    size_t round;                  /* counts the groups, so that by_rank need not be cleared */
     int64_t span_ns;
 };
 
@@ -68,23 +58,6 @@ static int64_t error_between(const struct step_model *model, const struct graph_
     return error_ns == UNKNOWN ? apart_ns : MIN(error_ns, apart_ns);
 }
 
-/* Whether the late rank's own extra work in that step explains at least half of its delay. If not,
- * the delay comes from a slow link, or from a rank that it waited for. */
-static bool is_own_delay(const struct step_model *model, const struct rank_op *late,
-                         const struct rank_op *peer)
-{
-    size_t own = steps_begun_by(model, late->rank, late->start_ns);
-    size_t other = steps_begun_by(model, peer->rank, peer->start_ns);
-
-    if (!own || !other)
-        return false;
-    int64_t own_ns = model_rank_step(model, &model->ranks[late->rank], own - 1).parts[PART_WORK];
-    int64_t other_ns =
-        model_rank_step(model, &model->ranks[peer->rank], other - 1).parts[PART_WORK];
-
-    return own_ns - other_ns >= (late->start_ns - peer->start_ns) / 2;
-}
-
 /* Charges a collective's last rank with the time since the last of its peers arrived. */
 static void count_arrival(struct straggler_search *search, const struct graph_transfer *transfer)
 {
@@ -108,17 +81,12 @@ static void count_arrival(struct straggler_search *search, const struct graph_tr
         stats->worst = transfer->first + transfer->count - 1;
         stats->worst_start_ns = last->start_ns;
     }
-    if (gap_ns - error_ns > model->step_ns / STANDS_OUT_DIVISOR &&
-        is_own_delay(model, last, before)) {
-        stats->delays++;
-        stats->delay_ns = MIN(stats->delay_ns + gap_ns, EVENT_MAX_NS);
-    }
 }
 
 /* Whether a rank is late again and again, and far more than its peers. Its worst delay is left out
- * as a possible accident, unless the group has too few collectives for a second one. */
+ * as a possible accident. */
 static bool is_constant(const struct straggler_search *search, const struct rank_op *members,
-                        size_t count, uint32_t rank, int64_t of)
+                        size_t count, uint32_t rank)
 {
     const struct arrival_stats *stats = stats_of(search, rank);
     double others_ns = 0, others = 0;
@@ -131,70 +99,38 @@ static bool is_constant(const struct straggler_search *search, const struct rank
             others++;
         }
     }
-    if ((double)(stats->cost_ns - stats->worst_ns) * others < CONSTANT_TIMES * others_ns && of > 2)
-        return false;
-    if (of <= 2)
-        return !search->model->has_summaries && stats->cost_ns >= MIN_LONE_DELAY_NS;
-    return stats->cost_ns - stats->worst_ns > search->span_ns / COST_DIVISOR / 2;
+    int64_t usual_ns = stats->cost_ns - stats->worst_ns;
+
+    return (double)usual_ns * others >= CONSTANT_TIMES * others_ns &&
+           usual_ns > search->span_ns / COST_DIVISOR;
 }
 
-/* Lists the stragglers of a group whose `of` collectives have been counted. Ranks that are late
- * only now and then stay listed only if together they make a moving straggler. */
-static bool judge_group(struct straggler_search *search, const struct graph_transfer *transfer,
+/* Notes the late arrivals at a group whose `of` collectives have been counted. */
+static void judge_group(struct straggler_search *search, const struct graph_transfer *transfer,
                         int64_t of)
 {
-    struct straggler moving = {.in_group = true,
-                               .group = transfer->group,
-                               .of = of,
-                               .span_ns = search->span_ns,
-                               .moving = true};
     const struct rank_op *members = model_members(search->model, transfer);
-    int64_t moving_ranks = 0, worst_ns = 0;
-    size_t listed = search->found->list.count;
 
     for (const struct rank_op *member = members; member < members + transfer->count; member++) {
         const struct arrival_stats *stats = stats_of(search, member->rank);
-        bool costs = stats->cost_ns > MAX(stats->error_ns, search->span_ns / COST_DIVISOR);
-        struct straggler row = moving;
+        struct straggler row = {
+            member->rank, true,           transfer->group, stats->last,
+            of,           stats->cost_ns, search->span_ns, .start_ns = stats->worst_start_ns};
 
-        row.rank = member->rank;
-        row.last = stats->last;
-        row.cost_ns = stats->cost_ns;
-        row.start_ns = stats->worst_start_ns;
-        row.moving = !costs || !is_constant(search, members, transfer->count, member->rank, of);
-        if (row.moving && stats->delays) {
-            moving.last += stats->delays;
-            moving.cost_ns = MIN(moving.cost_ns + stats->delay_ns, EVENT_MAX_NS);
-            moving_ranks++;
-            if (stats->worst_ns > worst_ns) {
-                worst_ns = stats->worst_ns;
-                moving.rank = row.rank;
-                moving.start_ns = row.start_ns;
-            }
-        }
-        if (costs && (!row.moving || stats->delays) &&
-            straggler_find_cause(search->found, search->model, stats->worst, &row) &&
-            !ARRAY_PUSH(search->found->list, row))
-            return false;
+        if (stats->cost_ns <= MAX(stats->error_ns, search->latest[row.rank].cost_ns))
+            continue;
+        if (search->culprits[row.rank] ||
+            (stats->cost_ns > search->span_ns / COST_DIVISOR &&
+             is_constant(search, members, transfer->count, row.rank) &&
+             straggler_explain_victim(&search->found->faults, search->culprits,
+                                      (size_t)stats->worst, &row)))
+            search->latest[row.rank] = row;
     }
-    bool moves = moving_ranks > 1 && moving.last >= MIN_MOVING_DELAYS &&
-                 moving.cost_ns > 2 * (search->span_ns / COST_DIVISOR);
-
-    for (size_t i = listed; i < search->found->list.count; i++) {
-        if (moves || !search->found->list.items[i].moving)
-            search->found->list.items[listed++] = search->found->list.items[i];
-    }
-    search->found->list.count = listed;
-    if (moves && moving.cost_ns > search->found->moving.cost_ns) {
-        search->found->moving = moving;
-        search->found->moving_ranks = moving_ranks;
-    }
-    return true;
 }
 
 /* Judges each group in turn. This relies on the matcher delivering a group's collectives
  * together. */
-static bool search_groups(struct straggler_search *search)
+static void search_groups(struct straggler_search *search)
 {
     struct graph_transfer transfer;
 
@@ -215,81 +151,107 @@ static bool search_groups(struct straggler_search *search)
             widest = transfer.count > widest.count ? transfer : widest;
         } while (model_has_transfer(search->model, ++at, &transfer) && is_collective(&transfer) &&
                  transfer.group == widest.group);
-        if (!judge_group(search, &widest, count))
-            return false;
-    }
-    return true;
-}
-
-/* Marks, by rank, the root causes of all rows, and the ranks that are listed as their own root
- * cause. */
-static void mark_causes(const struct stragglers *found, bool *is_cause, bool *is_listed)
-{
-    for (const struct straggler *row = found->list.items; row < ARRAY_END(found->list); row++) {
-        if (row->root_cause != UNKNOWN)
-            is_cause[row->root_cause] = true;
-        is_listed[row->rank] |= row->root_cause == row->rank;
+        judge_group(search, &widest, count);
     }
 }
 
-/* Whether a rank works clearly longer than its peers. It must do so in most steps, so that one
- * accident makes no straggler, and not merely because it was traced for longer. */
-static bool works_longer(const struct step_model *model, const struct rank_model *rank)
+static void find_culprits(struct straggler_search *search)
 {
-    int64_t enough_ns =
-        MAX(model->step_ns / COST_DIVISOR, rank->usual_work_ns / STANDS_OUT_DIVISOR);
-    int64_t balance = 0;
+    const struct faults *faults = &search->found->faults;
 
-    if (excess_work_ns(rank) <= MAX(enough_ns, MIN_EXCESS_NS) || !rank->operations ||
-        rank->duration_ns - model->step_ns > excess_work_ns(rank) / 4 ||
-        (model->steps->count == 1 && excess_work_ns(rank) < MIN_LONE_DELAY_NS))
-        return false;
-    for (size_t i = 0; i < rank->steps.count; i++) {
-        struct rank_step step = model_rank_step(model, rank, i);
+    for (const struct fault *fault = faults->list.items; fault < ARRAY_END(faults->list); fault++) {
+        for (size_t i = 0; fault->is_listed && fault_has_culprit(fault) && i < fault->ranks.count;
+             i++) {
+            const struct fault **costliest = &search->culprits[fault->ranks.items[i]];
 
-        if (step.step >= model->first_detailed)
-            balance += step.parts[PART_WORK] - rank->usual_work_ns > enough_ns ? 1 : -1;
+            if (!*costliest || fault->total_ns > (*costliest)->total_ns)
+                *costliest = fault;
+        }
     }
-    return balance > 0;
 }
 
-/* Lists the ranks that work longer than their peers, if the replay confirms that they hold the job
- * up. Arrivals do not show a rank that delays others through messages, nor two ranks that are
- * equally late. */
-static bool search_work(struct straggler_search *search, struct replay *replay)
+static bool add_row(struct straggler_search *search, const struct fault *fault,
+                    struct straggler row)
 {
-    struct step_model *model = search->model;
+    struct buffer detail = {0};
 
-    /* In a trimmed step, waiting for a message looks like work. */
-    if (model->is_capped && model->trimmed_steps && !model->first_detailed)
-        return true;
-    bool *late = calloc(2 * model->rank_count + 1, sizeof(*late)), ok = true, any = false;
+    straggler_describe(search->model, fault, row.rank, &detail);
+    row.fault = fault;
+    row.cause = straggler_cause_of(search->model, fault, row.rank);
+    row.detail =
+        string_table_add_string(&search->model->report->trace.names, buffer_string(&detail));
+    row.root_cause = fault_has_culprit(fault) ? (int64_t)row.rank : UNKNOWN;
+    buffer_free(&detail);
+    return ARRAY_PUSH(search->found->list, row);
+}
 
-    if (!late)
-        return false;
-    bool *is_listed = late + model->rank_count;
+static int64_t steady_span_ns(const struct step_model *model)
+{
+    return model->step_ns * (int64_t)model->steady_steps;
+}
 
-    mark_causes(search->found, late, is_listed);
-    for (size_t i = 0; i < model->rank_count; i++) {
-        late[i] |= works_longer(model, &model->ranks[i]);
-        any |= late[i] && !is_listed[i];
+/* Its cost is that of its arrivals, if those show its delays. They do not if it holds others up
+ * through messages, or if another rank is as late. */
+static bool add_culprit(struct straggler_search *search, const struct fault *fault, uint32_t rank)
+{
+    struct straggler row = search->latest[rank];
+
+    if (search->culprits[rank] != fault || (double)row.cost_ns < fault->total_ns / 2)
+        row = (struct straggler){.rank = rank,
+                                 .cost_ns = llround(fmin(fault->total_ns, (double)EVENT_MAX_NS)),
+                                 .span_ns = steady_span_ns(search->model),
+                                 .start_ns = fault->worst_start_ns};
+    return add_row(search, fault, row);
+}
+
+/* Lists a rank if it has much of a moving fault's cost, by being the latest. */
+static bool add_moving(struct straggler_search *search, const struct fault *fault, uint32_t rank)
+{
+    const struct faults *faults = &search->found->faults;
+    struct straggler row = {.rank = rank, .span_ns = steady_span_ns(search->model)};
+    int64_t worst_ns = 0;
+
+    WORK_EACH(cell, &faults->work, rank)
+    {
+        int64_t ns = cell.over_ns[fault->work];
+
+        if (ns <= 0 || ns != fault_longest_ns(faults, fault, cell.step))
+            continue;
+        row.cost_ns += ns;
+        row.start_ns = ns > worst_ns ? cell.start_ns : row.start_ns;
+        worst_ns = MAX(worst_ns, ns);
     }
-    any = any && model->step_ns - replay_predict(replay, &(struct what_if){.fixed = late}) >
-                     model->step_ns / COST_DIVISOR;
-    for (size_t i = 0; ok && any && i < model->rank_count; i++) {
-        int64_t steps = (int64_t)model_steady_steps(model);
-        struct straggler row = {
-            .rank = (uint32_t)i,
-            .cost_ns = excess_work_ns(&model->ranks[i]) * steps,
-            .span_ns = model->step_ns * steps,
-            .start_ns = model_step(model, model->typical_step).start_ns,
-        };
+    return row.cost_ns <= row.span_ns / COST_DIVISOR || add_row(search, fault, row);
+}
 
-        if (late[i] && !is_listed[i] && straggler_find_cause(search->found, model, -1, &row) &&
-            row.cause != CAUSE_TRANSFERS)
-            ok = ARRAY_PUSH(search->found->list, row);
+static bool add_fault(struct straggler_search *search, const struct fault *fault)
+{
+    bool moves = fault_moves(fault), ok = true;
+
+    if (moves)
+        search->found->moving_ns += fault->saving_ns * (int64_t)search->model->steady_steps;
+    for (size_t i = 0; ok && i < fault->ranks.count; i++) {
+        if (fault_has_culprit(fault))
+            ok = add_culprit(search, fault, (uint32_t)fault->ranks.items[i]);
+        else if (moves && !fault_follows_batches(fault))
+            ok = add_moving(search, fault, (uint32_t)fault->ranks.items[i]);
     }
-    free(late);
+    return ok;
+}
+
+static bool search_steady(struct straggler_search *search)
+{
+    const struct faults *faults = &search->found->faults;
+    bool ok = true;
+
+    find_culprits(search);
+    search_groups(search);
+    for (size_t i = 0; ok && i < faults->list.count; i++)
+        ok = !faults->list.items[i].is_listed || add_fault(search, &faults->list.items[i]);
+    for (size_t i = 0; ok && i < search->model->rank_count; i++) {
+        if (!search->culprits[i] && search->latest[i].cost_ns)
+            ok = ARRAY_PUSH(search->found->list, search->latest[i]);
+    }
     return ok;
 }
 
@@ -357,15 +319,15 @@ static bool is_listed(const struct stragglers *stragglers, size_t rank)
 
 /* Messages are trimmed too, so a rank that waited for one only seems to have worked. In a job that
  * sends any, the rank is therefore not called a root cause. */
-static bool add_trimmed(struct stragglers *stragglers, const struct step_model *model, size_t rank,
-                        struct lateness late)
+static bool add_trimmed(struct stragglers *stragglers, const struct step_model *model,
+                        const struct rank_sums *ranges, size_t rank, struct lateness late)
 {
     struct buffer detail = {0};
 
     buffer_printf(&detail, "its peers wait %s per step for it in the %s trimmed steps",
                   text_duration((double)late.cost_ns / (double)late.steps).text,
                   text_count(late.steps).text);
-    uint32_t range = straggler_find_trimmed_range(stragglers, model, rank, late.cost_ns);
+    uint32_t range = fault_place_in_trimmed(model, ranges, rank, late.cost_ns);
 
     if (range)
         buffer_printf(&detail, ", where it spends longer than they do in '%s'",
@@ -387,22 +349,29 @@ static bool add_trimmed(struct stragglers *stragglers, const struct step_model *
 }
 
 /* Lists the ranks that were late in trimmed steps, unless they are listed already. */
-static bool search_trimmed(struct stragglers *stragglers, const struct step_model *model)
+static int search_trimmed(struct stragglers *stragglers, const struct step_model *model,
+                          struct error *err)
 {
     if (!model->first_detailed && !model->has_summaries)
-        return true;
+        return 0;
     struct lateness *all = calloc(model->rank_count + 1, sizeof(*all));
     size_t until = model->first_detailed ? model->first_detailed : model->steps->count;
-    bool ok = all;
+    struct rank_sums ranges = {0};
 
-    for (size_t i = 0; ok && i < model->rank_count; i++)
+    if (!all)
+        return error_no_memory(err);
+    int rc = fault_place_sum_trimmed(&stragglers->faults, &ranges, err);
+
+    for (size_t i = 0; i < model->rank_count; i++)
         all[i] = measure_lateness(model, i, until);
-    for (size_t i = 0; ok && i < model->rank_count; i++) {
-        if (stands_out(model, all, i) && !is_listed(stragglers, i))
-            ok = add_trimmed(stragglers, model, i, all[i]);
+    for (size_t i = 0; rc == 0 && i < model->rank_count; i++) {
+        if (stands_out(model, all, i) && !is_listed(stragglers, i) &&
+            !add_trimmed(stragglers, model, &ranges, i, all[i]))
+            rc = error_no_memory(err);
     }
+    rank_sums_free(&ranges);
     free(all);
-    return ok;
+    return rc;
 }
 
 static int compare_stragglers(const void *left, const void *right)
@@ -411,21 +380,38 @@ static int compare_stragglers(const void *left, const void *right)
 
     if (a->cost_ns != b->cost_ns)
         return COMPARE(b->cost_ns, a->cost_ns);
-    return a->rank != b->rank ? COMPARE(a->rank, b->rank) : COMPARE(a->group, b->group);
+    return a->rank != b->rank ? COMPARE(a->rank, b->rank) : COMPARE(a->cause, b->cause);
 }
 
-bool stragglers_find(struct stragglers *stragglers, struct step_model *model, struct replay *replay)
+int stragglers_find(struct stragglers *stragglers, struct step_model *model, struct replay *replay,
+                    struct error *err)
 {
-    int64_t span_ns = MAX(model->last_collective_ns - model->first_collective_ns, 0);
-    struct straggler_search search = {stragglers, model, .span_ns = span_ns};
+    if (!model->steps->count)
+        return 0;
+    size_t ranks = model->rank_count + 1;
+    struct straggler_search search = {
+        .found = stragglers,
+        .model = model,
+        .by_rank = calloc(ranks, sizeof(struct arrival_stats)),
+        .culprits = calloc(ranks, sizeof(struct fault *)),
+        .latest = calloc(ranks, sizeof(struct straggler)),
+        .span_ns = MAX(model->last_collective_ns - model->first_collective_ns, 0),
+    };
+    int rc = faults_find(&stragglers->faults, model, replay, err);
 
-    search.by_rank = calloc(model->rank_count + 1, sizeof(*search.by_rank));
-    bool ok = search.by_rank;
-
-    if (ok && model->steps->count)
-        ok = search_groups(&search) && search_work(&search, replay) &&
-             search_trimmed(stragglers, model);
+    if (rc == 0 && !(search.by_rank && search.culprits && search.latest && search_steady(&search)))
+        rc = error_no_memory(err);
+    if (rc == 0)
+        rc = search_trimmed(stragglers, model, err);
     ARRAY_SORT(stragglers->list, compare_stragglers);
     free(search.by_rank);
-    return ok;
+    free(search.culprits);
+    free(search.latest);
+    return rc < 0 ? rc : pager_check(&model->pager, err);
+}
+
+void stragglers_free(struct stragglers *stragglers)
+{
+    faults_free(&stragglers->faults);
+    free(stragglers->list.items);
 }

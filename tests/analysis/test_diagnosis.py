@@ -146,7 +146,7 @@ def test_a_straggler_that_moves_is_distinguished_from_a_constant_one(tmp_path):
     assert [(row["rank"], row["pattern"], row["cause"]) for row in answer["stragglers"]] == [
         (rank, "moving", "kernels") for rank in range(4)
     ]
-    assert finding(ask("advise", folder), "straggler")["saving_ns"] == 8 * MS
+    assert finding(ask("advise", folder), "uneven_batches")["saving_ns"] == 6 * MS
 
 
 @pytest.mark.parametrize("seed", range(6))

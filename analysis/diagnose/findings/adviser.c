@@ -13,6 +13,8 @@ struct perf_finding *finding_add(struct adviser *adviser, int64_t saving_ns, int
         .start_ns = model->steps->count ? model_step(model, model->typical_step).start_ns : UNKNOWN,
         .from_step = UNKNOWN,
         .every_steps = UNKNOWN,
+        .cost_in_step_ns = UNKNOWN,
+        .sorts_below_ns = INT64_MAX,
         .kind = adviser->kind,
         .order = adviser->findings.count,
     };
@@ -26,15 +28,12 @@ struct perf_finding *finding_add(struct adviser *adviser, int64_t saving_ns, int
 void finding_weigh_fault(struct adviser *adviser, struct perf_finding *finding,
                          const struct what_if *only_this, const struct what_if *all_but_this)
 {
-    int64_t only_ns = adviser->fault_count > 1 ? replay_predict(adviser->replay, only_this)
-                                               : adviser->all_fixed_ns;
-    int64_t if_first_ns = adviser->model->step_ns - only_ns;
+    int64_t if_first_ns = adviser->model->step_ns - replay_predict(adviser->replay, only_this);
     int64_t if_last_ns = replay_predict(adviser->replay, all_but_this) - adviser->all_fixed_ns;
 
     finding->saving_ns = MAX(MAX(if_first_ns, if_last_ns), 0);
     if (if_first_ns < if_last_ns / 2)
-        buffer_add_string(&finding->evidence,
-                          " Most of the saving comes only once the other faults are fixed too.");
+        buffer_add_string(&finding->evidence, HIDDEN_SAVING);
 }
 
 struct part_mean adviser_mean(const struct adviser *adviser, enum step_part part)

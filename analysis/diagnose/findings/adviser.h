@@ -2,7 +2,7 @@
  *
  * To add a kind, give it a row in FINDING_TABLE and define find_KIND() in a file of this folder.
  * That function looks at the adviser's model, and calls finding_add() for each problem that it
- * sees. throttling.c is a short example. Finders run one after another, on one thread. */
+ * sees. lost_events.c is a short example. Finders run one after another, on one thread. */
 #ifndef ANALYSIS_DIAGNOSE_FINDINGS_ADVISER_H
 #define ANALYSIS_DIAGNOSE_FINDINGS_ADVISER_H
 
@@ -14,6 +14,11 @@
 #define FINDING_TABLE(X)                    \
     X(slow_link, LIST_ALWAYS)               \
     X(straggler, LIST_ALWAYS)               \
+    X(checkpoint, LIST_ALWAYS)              \
+    X(garbage_collection, LIST_ALWAYS)      \
+    X(stall, LIST_ALWAYS)                   \
+    X(slowdown, LIST_ALWAYS)                \
+    X(uneven_batches, LIST_ALWAYS)          \
     X(network_path, LIST_IF_WORTH)          \
     X(small_messages, LIST_IF_WORTH)        \
     X(exposed_communication, LIST_IF_WORTH) \
@@ -39,6 +44,8 @@ enum finding_listing {
 #define WORTH_DIVISOR 20
 #define MAX_STRAGGLER_FINDINGS 8
 
+#define HIDDEN_SAVING " Most of the saving comes only once the other faults are fixed too."
+
 struct perf_finding {
     /* The finder writes these. The title has no full stop, and the others are whole sentences. */
     struct buffer title, evidence;
@@ -53,8 +60,11 @@ struct perf_finding {
     struct buffer where;            /* the module, range, kernel or function that holds the time */
     int64_t from_step, every_steps; /* the first step affected, and the period; preset to UNKNOWN */
     ARRAY(int) steps;               /* or the very steps; the finding owns the array */
+    int64_t cost_in_step_ns;        /* in a step that it hits; preset to UNKNOWN */
 
     bool is_hardware_fault; /* of `host`, beyond doubt */
+
+    int64_t sorts_below_ns; /* it is sorted as if it saved no more than this */
 
     const char *kind; /* from the table */
     size_t order;     /* in which the findings were added */
@@ -66,12 +76,9 @@ struct adviser {
     const struct stragglers *stragglers;
     const char *per_step; /* " per step", or "" if the whole trace stands for one step */
 
-    /* Faults are slow links, and stragglers that are their own root cause. Other savings are best
-     * measured from the job with all faults fixed, so that they do not count a fault's cost too. */
-    struct slow_hosts slow_hosts;
-    const struct straggler *culprits[MAX_STRAGGLER_FINDINGS]; /* the worst of those stragglers */
-    size_t culprit_count, fault_count;
-    bool *is_culprit, *scratch; /* by rank; a finder leaves both as it found them */
+    /* Faults are slow links, and those of stragglers/faults.h. Other savings are best measured from
+     * the job with all faults fixed, so that they do not count a fault's cost too. */
+    struct slow_hosts slow_hosts; /* borrowed */
     struct what_if all_fixed;
     int64_t all_fixed_ns; /* a step of that job */
 

@@ -14,29 +14,6 @@ static const char *const outcome_names[] = {
     [OUTCOME_HEALTHY] = "healthy",
 };
 
-/* Collects the faults, and replays the job with all of them fixed. */
-static void fix_all_faults(struct adviser *adviser)
-{
-    size_t links = MIN(adviser->slow_hosts.count, CHANGE_MAX_LINKS);
-
-    for (size_t i = 0; i < adviser->stragglers->list.count; i++) {
-        const struct straggler *row = &adviser->stragglers->list.items[i];
-
-        if (row->moving || row->cause == CAUSE_TRIMMED || row->root_cause != row->rank ||
-            adviser->is_culprit[row->rank])
-            continue;
-        adviser->is_culprit[row->rank] = true;
-        if (adviser->culprit_count < MAX_STRAGGLER_FINDINGS)
-            adviser->culprits[adviser->culprit_count++] = row;
-    }
-    for (size_t i = 0; i < links; i++)
-        adviser->all_fixed.links[i] =
-            replay_fix_link(adviser->model, &adviser->slow_hosts.items[i]);
-    adviser->fault_count = links + adviser->culprit_count;
-    adviser->all_fixed.fixed = adviser->is_culprit;
-    adviser->all_fixed_ns = replay_predict(adviser->replay, &adviser->all_fixed);
-}
-
 static void run_finder(struct adviser *adviser, const char *kind, enum finding_listing listing,
                        void (*find)(struct adviser *))
 {
@@ -49,8 +26,10 @@ static void run_finder(struct adviser *adviser, const char *kind, enum finding_l
 static int compare_findings(const void *left, const void *right)
 {
     const struct perf_finding *a = left, *b = right;
-    return a->saving_ns != b->saving_ns ? COMPARE(b->saving_ns, a->saving_ns)
-                                        : COMPARE(a->order, b->order);
+    int64_t a_ns = MIN(a->saving_ns, a->sorts_below_ns),
+            b_ns = MIN(b->saving_ns, b->sorts_below_ns);
+
+    return a_ns != b_ns ? COMPARE(b_ns, a_ns) : COMPARE(a->order, b->order);
 }
 
 static void add_top_finding(const struct adviser *adviser, struct buffer *out)
@@ -111,6 +90,8 @@ static void add_row(struct buffer *out, struct perf_finding *finding, int64_t st
         json_writer_number(out, "from_step", finding->from_step);
     if (finding->every_steps != UNKNOWN)
         json_writer_number(out, "every_steps", finding->every_steps);
+    if (finding->cost_in_step_ns != UNKNOWN)
+        json_writer_number(out, "cost_in_step_ns", finding->cost_in_step_ns);
     if (finding->steps.count)
         json_writer_numbers(out, "steps", finding->steps.items, finding->steps.count);
     out->failed |= finding->title.failed || finding->evidence.failed;
@@ -133,13 +114,10 @@ bool findings_add_to_report(struct step_model *model, struct replay *replay,
                               replay,
                               stragglers,
                               model_per_step(model),
-                              .is_culprit = calloc(model->rank_count + 1, sizeof(bool)),
-                              .scratch = calloc(model->rank_count + 1, sizeof(bool))};
+                              .slow_hosts = stragglers->faults.slow_hosts,
+                              .all_fixed = stragglers->faults.all_fixed};
 
-    adviser.failed = !adviser.is_culprit || !adviser.scratch ||
-                     !slow_hosts_find(model->report, &adviser.slow_hosts);
-    if (!adviser.failed && model->steps->count)
-        fix_all_faults(&adviser);
+    adviser.all_fixed_ns = replay_predict(replay, &adviser.all_fixed);
 #define X(kind, listing) run_finder(&adviser, #kind, listing, find_##kind);
     FINDING_TABLE(X)
 #undef X
@@ -157,9 +135,6 @@ bool findings_add_to_report(struct step_model *model, struct replay *replay,
     out->failed |= verdict.failed;
     buffer_free(&verdict);
     free_finding(&adviser.dropped);
-    free(adviser.is_culprit);
-    free(adviser.scratch);
-    free(adviser.slow_hosts.items);
     free(adviser.findings.items);
     return !adviser.failed;
 }

@@ -24,8 +24,10 @@ void find_uneven_stages(struct adviser *adviser)
         if (model->stages[stage].work_ns > model->stages[heaviest].work_ns)
             heaviest = stage;
     }
+    const struct rank_list *ranks = &model->stages[heaviest].ranks;
     struct perf_finding *finding =
-        finding_add(adviser, adviser->all_fixed_ns - step_if_even(adviser, 0), UNKNOWN,
+        finding_add(adviser, adviser->all_fixed_ns - step_if_even(adviser, 0),
+                    ranks->count == 1 ? ranks->items[0] : UNKNOWN,
                     "Move layers from that stage to the others.");
 
     buffer_printf(&finding->title, "The pipeline is unbalanced: stage %d has the most work",
@@ -33,6 +35,24 @@ void find_uneven_stages(struct adviser *adviser)
     buffer_printf(&finding->evidence, "It works for %s%s, and the average stage for %s.",
                   text_duration((double)model->stages[heaviest].work_ns).text, adviser->per_step,
                   text_duration((double)model->stage_work_ns).text);
+}
+
+/* Every pipeline has a bubble, and it is measured with the faults fixed and the stages even. It is
+ * therefore listed after those of them that add a tenth to the step. Returns the least of their
+ * savings. */
+static int64_t least_fault_ns(const struct adviser *adviser)
+{
+    int64_t least_ns = INT64_MAX;
+
+    for (size_t i = 0; i < adviser->findings.count; i++) {
+        const struct perf_finding *other = &adviser->findings.items[i];
+        bool is_fault = other->cost_in_step_ns != UNKNOWN || !strcmp(other->kind, "slow_link") ||
+                        !strcmp(other->kind, "uneven_stages");
+
+        if (is_fault && other->saving_ns >= (adviser->model->step_ns - other->saving_ns) / 10)
+            least_ns = MIN(least_ns, other->saving_ns);
+    }
+    return least_ns;
 }
 
 void find_pipeline_bubble(struct adviser *adviser)
@@ -44,10 +64,11 @@ void find_pipeline_bubble(struct adviser *adviser)
     struct part_mean wait = adviser_mean(adviser, PART_WAIT);
     int64_t ideal_ns = step_if_even(adviser, INSTANT_SMALL | INSTANT_FETCHES | INSTANT_OTHERS);
     struct perf_finding *finding =
-        finding_add(adviser, ideal_ns - model->stage_work_ns, wait.worst_rank,
+        finding_add(adviser, ideal_ns - model->stage_work_ns, UNKNOWN,
                     "Use more micro-batches, or an interleaved schedule.");
 
     buffer_add_string(&finding->title, "Pipeline bubble: the stages wait for each other");
     buffer_printf(&finding->evidence, "Across the %d stages, the average rank waits for %s%s.",
                   model->stage_count, text_duration((double)wait.ns).text, adviser->per_step);
+    finding->sorts_below_ns = least_fault_ns(adviser);
 }

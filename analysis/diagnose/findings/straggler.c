@@ -1,59 +1,95 @@
-/* Reports the stragglers that stragglers.h has found: those that are always late, a straggler that
- * changes from step to step, and those that were late only in trimmed steps. */
-#include "analysis/diagnose/findings/adviser.h"
+/* Reports the stragglers: a rank or a host that is late, a straggler that changes from step to
+ * step, and ranks that were late only in trimmed steps. */
+#include "analysis/diagnose/findings/fault_finding.h"
 
-/* A rank with any other cause is not a root cause, or is left to add_trimmed(). */
-static const char *const remedies[] = {
-    [CAUSE_KERNELS] = "Give the ranks equal shares of the batch. If they already have them, check "
-                      "that GPU and what else runs on it.",
-    [CAUSE_THROTTLED] = "Check that GPU's cooling and power limit, or run without it.",
-    [CAUSE_INPUT] = "Check that rank's shard of the data and its storage, and prefetch more.",
-    [CAUSE_RANGE] = "Spread the work of that range over the ranks, or move it out of the step.",
-    [CAUSE_HOST] = "Check that rank's CPU binding, other processes on its host, and work that only "
-                   "it does, such as logging. Put ranges around its work to see which it is.",
-};
-
-static void add_constant(struct adviser *adviser, const struct straggler *row)
+static const char *remedy_for(const struct fault *fault, enum straggler_cause cause)
 {
-    const struct trace *trace = &adviser->model->report->trace;
-    const char *host = trace_host_of(trace, row->rank), *detail = trace_name(trace, row->detail);
-    struct perf_finding *finding = finding_add(adviser, UNKNOWN, row->rank, remedies[row->cause]);
-
-    finding->start_ns = row->start_ns;
-    buffer_printf(&finding->title, "Rank %u", row->rank);
-    if (host)
-        buffer_printf(&finding->title, " on %s", host);
-    buffer_add_string(&finding->title, " is a straggler");
-    if (row->in_group)
-        buffer_printf(&finding->evidence, "It arrives last at %lld of %lld collectives, and %s.",
-                      (long long)row->last, (long long)row->of, detail);
-    else
-        buffer_printf(&finding->evidence, "Other ranks wait for it, and %s.", detail);
-
-    /* all_fixed points at is_culprit, so for now it fixes all but this rank. */
-    adviser->scratch[row->rank] = true;
-    adviser->is_culprit[row->rank] = false;
-    finding_weigh_fault(adviser, finding, &(struct what_if){.fixed = adviser->scratch},
-                        &adviser->all_fixed);
-    adviser->scratch[row->rank] = false;
-    adviser->is_culprit[row->rank] = true;
+    if (cause == CAUSE_THROTTLED)
+        return "Check that GPU's cooling and power limit, or run without it.";
+    if (cause == CAUSE_INPUT)
+        return "Check that rank's shard of the data and its storage, and prefetch more.";
+    if (fault->kind == FAULT_STRAGGLER && fault_follows_batches(fault))
+        return "Give the ranks equal shares of the batch.";
+    if (fault->place.is_module || (cause == CAUSE_KERNELS && fault->place.name))
+        return "Find why that part of the model has more to do on this rank: compare its input's "
+               "shapes with the peers', and look for code that depends on the rank.";
+    if (cause == CAUSE_KERNELS)
+        return "Give the ranks equal shares of the batch. If they already have them, check that "
+               "GPU and what else runs on it.";
+    if (fault->place.name || fault->place.line)
+        return "Spread that work over the ranks, or move it out of the step.";
+    return "Check that rank's CPU binding, other processes on its host, and work that only it "
+           "does, such as logging. Put ranges around its work to see which it is.";
 }
 
-static void add_moving(struct adviser *adviser, const struct straggler *row)
+/* Returns the row of a fault's rank, if its arrivals show the fault; or else NULL. */
+static const struct straggler *arrivals_of(const struct stragglers *stragglers,
+                                           const struct fault *fault)
 {
-    int64_t cost_ns = row->cost_ns / (int64_t)model_detailed_steps(adviser->model);
-    struct perf_finding *finding =
-        finding_add(adviser, MIN(cost_ns, adviser->model->step_ns), row->rank,
-                    "Look for uneven batches, and for pauses that each rank takes by itself, such "
-                    "as garbage collection.");
+    for (size_t i = 0; i < stragglers->list.count && fault->rank != UNKNOWN; i++) {
+        if (stragglers->list.items[i].fault == fault && stragglers->list.items[i].in_group)
+            return &stragglers->list.items[i];
+    }
+    return NULL;
+}
 
-    finding->start_ns = row->start_ns;
+static void add_culprit(struct adviser *adviser, const struct fault *fault)
+{
+    const struct step_model *model = adviser->model;
+    const struct straggler *row = arrivals_of(adviser->stragglers, fault);
+    size_t rank = (size_t)fault->ranks.items[0];
+    struct perf_finding *finding = fault_finding_add(
+        adviser, fault, remedy_for(fault, straggler_cause_of(model, fault, rank)));
+
+    if (fault->rank == UNKNOWN) {
+        buffer_printf(&finding->title, "The host %s", buffer_string(&finding->host));
+        buffer_add_string(&finding->evidence, "Other ranks wait for its ");
+        rank_list_add_text(&finding->evidence, &fault->ranks);
+        buffer_add_string(&finding->evidence, ". Of each of those: ");
+        finding->remedy = "Check what that host's ranks share: its CPUs, storage, cooling and "
+                          "power, and other processes on it.";
+    } else {
+        fault_finding_add_who(model, fault, &finding->title);
+        if (row && fault->timing.pattern == PATTERN_CONSTANT)
+            buffer_printf(&finding->evidence, "It arrives last at %lld of %lld collectives, and ",
+                          (long long)row->last, (long long)row->of);
+        else
+            buffer_add_string(&finding->evidence, "Other ranks wait for it, and ");
+    }
+    buffer_add_string(&finding->title, " is a straggler");
+    straggler_describe(model, fault, rank, &finding->evidence);
+    buffer_add_char(&finding->evidence, '.');
+    if (fault->kind == FAULT_STRAGGLER && fault_follows_batches(fault))
+        buffer_printf(&finding->evidence, " Its batches are %.1f times as large as theirs.",
+                      fault->batch / fault->usual_batch);
+    fault_finding_finish(adviser, fault, finding);
+}
+
+static void add_moving(struct adviser *adviser, const struct fault *fault)
+{
+    bool is_input = fault->work == WORK_INPUT;
+    struct perf_finding *finding = fault_finding_add(
+        adviser, fault,
+        is_input ? "Prefetch more, to even out the time that batches take, and check the storage."
+                 : "Look for uneven batches, for other processes on the hosts, and for pauses that "
+                   "each rank takes by itself.");
+
     buffer_add_string(&finding->title, "The straggler changes from step to step");
-    buffer_printf(&finding->evidence,
-                  "%lld of %lld collectives were held up by one of %lld ranks, for %s in total.",
-                  (long long)row->last, (long long)row->of,
-                  (long long)adviser->stragglers->moving_ranks,
-                  text_duration((double)row->cost_ns).text);
+    buffer_printf(&finding->evidence, "In %lld steps, one of %zu ranks %s %s longer than its peers",
+                  (long long)fault->timing.count, fault->ranks.count,
+                  is_input ? "waits for input data" : "works",
+                  text_duration(fault->total_ns / (double)fault->timing.count).text);
+    straggler_add_place(&adviser->model->report->trace, &fault->place, &finding->evidence);
+    buffer_add_char(&finding->evidence, '.');
+    fault_finding_finish(adviser, fault, finding);
+}
+
+static void add_straggler(struct adviser *adviser, const struct fault *fault)
+{
+    if (fault_moves(fault))
+        add_moving(adviser, fault);
+    else
+        add_culprit(adviser, fault);
 }
 
 static void add_trimmed(struct adviser *adviser, const struct straggler *row)
@@ -74,10 +110,7 @@ void find_straggler(struct adviser *adviser)
     const struct stragglers *stragglers = adviser->stragglers;
     size_t trimmed = 0;
 
-    for (size_t i = 0; i < adviser->culprit_count; i++)
-        add_constant(adviser, adviser->culprits[i]);
-    if (stragglers->moving.cost_ns)
-        add_moving(adviser, &stragglers->moving);
+    fault_finding_each(adviser, add_straggler);
     for (size_t i = 0; i < stragglers->list.count; i++) {
         const struct straggler *row = &stragglers->list.items[i];
 

@@ -1,0 +1,27 @@
+/* What the findings about faults (stragglers/faults.h) have in common. */
+#ifndef ANALYSIS_DIAGNOSE_FINDINGS_FAULT_FINDING_H
+#define ANALYSIS_DIAGNOSE_FINDINGS_FAULT_FINDING_H
+
+#include "analysis/diagnose/findings/adviser.h"
+
+/* Calls `add` for each examined fault that is listed, and whose finding is of the running finder's
+ * kind. */
+void fault_finding_each(struct adviser *adviser,
+                        void (*add)(struct adviser *, const struct fault *));
+
+/* Like finding_add(), and sets whom, where, when and the costs. */
+struct perf_finding *fault_finding_add(struct adviser *adviser, const struct fault *fault,
+                                       const char *remedy);
+
+/* Appends the subject of a title: "Rank 1 on node2", or "Every rank" and the like. */
+void fault_finding_add_who(const struct step_model *model, const struct fault *fault,
+                           struct buffer *out);
+
+/* Completes a finding: adds when to its title, and the Python line and costs to its evidence. */
+void fault_finding_finish(const struct adviser *adviser, const struct fault *fault,
+                          struct perf_finding *finding);
+
+/* Whether the finding about throttling is about this fault. */
+bool throttling_explains(const struct step_model *model, const struct fault *fault);
+
+#endif

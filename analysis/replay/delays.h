@@ -1,0 +1,71 @@
+/* Extra work in single steps of single ranks, and how the replay takes it out again.
+ *
+ * A rank's step is cut into segments where its operations begin. A delay is taken out of the
+ * segments that are longer than usual, because where it lies decides who waits for it. A segment's
+ * usual length is its mean over the steps without a delay, on the rank and its peers. Not
+ * thread-safe. */
+#ifndef ANALYSIS_REPLAY_DELAYS_H
+#define ANALYSIS_REPLAY_DELAYS_H
+
+#include "analysis/steps/model.h"
+
+#define DELAY_SLOTS 10
+
+/* The delays in one rank's step. What each slot is for is up to the caller. */
+struct step_delays {
+    int64_t ns[DELAY_SLOTS];
+    uint32_t fault[DELAY_SLOTS]; /* the number of the fault that caused it, from 1; or 0 */
+    bool has_slow_transfers;
+};
+
+struct delays {
+    struct step_model *model;
+    const uint32_t *set_of;      /* by rank: a number that it shares with its peers */
+    struct paged_array *by_step; /* struct step_delays, in the order of model.rank_steps */
+    bool has_slow_transfers;     /* in any of those */
+
+    /* Private. Steps are alike if their ranks are peers and they have as many segments. */
+    struct paged_array *sums; /* for each kind of step: how many, then each segment's sum */
+    struct map first_sums;
+};
+
+/* Borrows the model and `set_of`. Returns false when out of memory; call delays_free() even
+ * then. */
+bool delays_init(struct delays *delays, struct step_model *model, const uint32_t *set_of);
+void delays_free(struct delays *delays);
+
+/* Measures the usual segments, once by_step is complete. Returns false when out of memory. */
+bool delays_measure(struct delays *delays);
+
+/* Returns the delays in a rank's step, which are valid until the next call. */
+static inline const struct step_delays *delays_in(const struct delays *delays, size_t rank,
+                                                  size_t step)
+{
+    return paged_array_get(delays->by_step, delays->model->ranks[rank].steps.first + step);
+}
+
+/* Returns the sum of the delays whose faults are true in `mended`, or of all if that is NULL. */
+int64_t delays_sum(const struct step_delays *step, const bool *mended);
+
+/* How the replay changes the segments of one step. All zeroes is no change. */
+struct step_cut {
+    size_t next_sum; /* of the next segment in delays.sums, or 0 if no usual step is like this */
+    double steps;    /* how many are in those sums */
+    double flat_ns;  /* stands for every segment's usual length if there are none */
+    double of_excess, of_rest; /* the shares to remove of a segment's excess, and of the rest */
+    bool evens;                /* gives each segment its usual length instead */
+};
+
+/* Plans to take `cut_ns` out of the step that begins at one of the rank's points. */
+struct step_cut delays_plan_cut(const struct delays *delays, size_t rank, size_t point,
+                                int64_t cut_ns, bool evens);
+
+struct segment_change {
+    double factor, extra_ns; /* scale its work, and add to it */
+};
+
+/* Returns the change to the step's next segment, which begins at that point. */
+struct segment_change delays_cut_segment(const struct delays *delays, size_t rank, size_t point,
+                                         struct step_cut *cut);
+
+#endif

@@ -1,0 +1,167 @@
+#include "analysis/stragglers/series.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/median.h"
+
+/* Medians are taken over about this many steps. */
+#define MAX_SAMPLED_STEPS 255
+
+/* The steps that show what a run was like at its start. */
+#define FIRST_STEPS 5
+
+/* A shift in a part of the run must have this many more raised steps than others. */
+#define MIN_SHIFT_STEPS 4
+
+/* How many standard errors a shift must be: of the whole run, and of a part that was chosen for
+ * being high. Thousands of ranks may be tested, and none should pass by chance. */
+#define WHOLE_RUN_ERRORS 5
+#define PART_ERRORS 8
+
+/* Steps at an end of the run belong to a shift unless they are this many standard errors below. */
+#define EDGE_ERRORS 4
+
+/* For normal noise, the median distance between two values is this many standard deviations. */
+#define MEDIAN_CHANGE 0.954
+
+struct series_walk {
+    const struct series *series;
+    size_t next;
+    size_t step; /* the current one, and its value */
+    int64_t ns;
+};
+
+static bool read_value(struct series_walk *walk, size_t at)
+{
+    const struct series *series = walk->series;
+    struct work_cell cell;
+
+    if (series->is_of_set) {
+        struct usual_work usual = work_usual(series->table, series->owner, at);
+
+        walk->step = at;
+        walk->ns = usual.ns[series->kind] - series->base_ns;
+        return usual.is_steady;
+    }
+    if (!work_read(series->table, series->owner, at, &cell))
+        return false;
+    walk->step = cell.step;
+    walk->ns = cell.over_ns[series->kind] - series->base_ns;
+    return cell.is_steady;
+}
+
+static bool next_value(struct series_walk *walk, struct step_window window)
+{
+    const struct series *series = walk->series;
+    const struct step_model *model = series->table->model;
+    size_t count =
+        series->is_of_set ? model->steps->count : model->ranks[series->owner].steps.count;
+
+    while (walk->next < count) {
+        if (read_value(walk, walk->next++) && walk->step >= window.first)
+            return walk->step < window.end;
+    }
+    return false;
+}
+
+static struct step_window whole_run(const struct series *series)
+{
+    return (struct step_window){series->table->model->first_steady,
+                                series->table->model->steps->count};
+}
+
+struct series_level series_measure(const struct series *series, struct step_window window)
+{
+    int64_t values[MAX_SAMPLED_STEPS], changes[MAX_SAMPLED_STEPS], last_ns = 0;
+    double share = MAX_SAMPLED_STEPS / (double)MAX(window.end - window.first, 1);
+    size_t steps = 0, count = 0;
+
+    for (struct series_walk walk = {.series = series}; next_value(&walk, window);
+         last_ns = walk.ns) {
+        /* Multiples of the golden ratio spread evenly, and line up with no period. */
+        double turn = (double)steps++ * 0.6180339887498949;
+
+        if (turn - floor(turn) < share && count < MAX_SAMPLED_STEPS) {
+            values[count] = walk.ns;
+            changes[count++] = llabs(walk.ns - last_ns);
+        }
+    }
+    /* The first value has none before it. */
+    double change_ns = count ? (double)median_of(changes + 1, count - 1) : 0;
+
+    return (struct series_level){median_of(values, count), llround(change_ns / MEDIAN_CHANGE),
+                                 steps};
+}
+
+int64_t series_base_ns(const struct series *series)
+{
+    struct step_window all = whole_run(series), start = {all.first, all.first + FIRST_STEPS};
+    struct series_level first = series_measure(series, start), whole = series_measure(series, all);
+
+    /* A few steps can be low by chance. */
+    return whole.median_ns - first.median_ns > 2 * whole.noise_ns ? first.median_ns
+                                                                  : whole.median_ns;
+}
+
+/* Steps in a row, and how many more of them are over a threshold than not. */
+struct raised_run {
+    struct step_window window;
+    int64_t lead;
+};
+
+static struct raised_run find_run(const struct series *series, int64_t threshold_ns)
+{
+    struct raised_run best = {0}, run = {0};
+
+    for (struct series_walk walk = {.series = series}; next_value(&walk, whole_run(series));) {
+        if (run.lead <= 0)
+            run = (struct raised_run){.window.first = walk.step};
+        run.lead += walk.ns > threshold_ns ? 1 : -1;
+        run.window.end = walk.step + 1;
+        if (run.lead > best.lead)
+            best = run;
+    }
+    return best;
+}
+
+/* One step is too few to tell: the first and the last often lack the work between two steps. */
+static bool is_lower(const struct series *series, struct step_window window,
+                     struct series_level shift)
+{
+    struct series_level level = series_measure(series, window);
+
+    return level.steps > 1 && level.median_ns <= shift.median_ns / 2 &&
+           (double)(shift.median_ns - level.median_ns) * sqrt((double)level.steps) >
+               EDGE_ERRORS * (double)shift.noise_ns;
+}
+
+struct series_shift series_find_shift(const struct series *series, int64_t least_ns,
+                                      int64_t noise_ns)
+{
+    const struct step_window all = whole_run(series);
+    int64_t needed = (int64_t)MIN(MIN_SHIFT_STEPS, series->table->model->steady_steps);
+    struct raised_run run = find_run(series, least_ns);
+
+    if (run.lead < MAX(needed - 1, 1))
+        return (struct series_shift){0};
+    /* Half of its height is the threshold that tells best where a shift begins and ends. */
+    run = find_run(series, series_measure(series, run.window).median_ns / 2);
+    struct series_level level = series_measure(series, run.window);
+    struct step_window window = run.window;
+
+    level.noise_ns = MAX(level.noise_ns, noise_ns);
+    if (!is_lower(series, (struct step_window){all.first, window.first}, level))
+        window.first = all.first;
+    if (!is_lower(series, (struct step_window){window.end, all.end}, level))
+        window.end = all.end;
+    level = series_measure(series, window);
+    double errors =
+        window.end - window.first < all.end - all.first ? PART_ERRORS : WHOLE_RUN_ERRORS;
+    double error_ns = (double)MAX(level.noise_ns, noise_ns) / sqrt((double)MAX(level.steps, 1));
+
+    if (run.lead < MAX(needed, (int64_t)level.steps / 3) || level.median_ns <= least_ns ||
+        (double)level.median_ns <= errors * error_ns)
+        return (struct series_shift){0};
+    return (struct series_shift){window, level.median_ns};
+}

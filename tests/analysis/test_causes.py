@@ -1,0 +1,273 @@
+"""Whom, where and when the findings name, on jobs with planted faults and exact times."""
+
+import json
+import random
+
+import pytest
+
+from foreign_traces import BASE_NS, MS, kernel, launch, pytorch, save, span
+from harness import COLLECTOR, run
+from merging import SHARED, needs_shared, only
+
+US = 1000
+LAYERS = 3
+LAYER_NS = 30 * MS
+REDUCE_NS = MS
+LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
+WHEN = ("from_step", "every_steps", "steps")
+
+
+class Training:
+    """A job on GPUs. A step loads a batch, runs three layers, reduces over all ranks, and may
+    pause. With `tensor`, groups of that many ranks also reduce after each layer.
+
+    `extra(step, rank)` gives a dictionary of extra times. Its keys are "input", a layer's number,
+    "gpu" for all layers, "reduce", the name of a range after the reduction, or "" for no range.
+    """
+
+    def __init__(self, extra, ranks=4, steps=24, tensor=1, per_host=1, noise=0.0, seed=0):
+        self.ranks, self.per_host = ranks, per_host
+        self.events = [[] for _ in range(ranks)]
+        self.now = [MS] * ranks
+        self.chance, self.noise = random.Random(seed), noise
+        self.world = list(range(ranks))
+        self.groups = [self.world[at : at + tensor] for at in range(0, ranks, tensor)]
+        for step in range(steps):
+            self.add_step(step, [extra(step, rank) or {} for rank in self.world])
+
+    def add_range(self, rank, name, ns):
+        if name:
+            self.events[rank].append(span("user_annotation", name, self.now[rank], ns))
+        self.now[rank] += ns
+
+    def add_layer(self, rank, layer, extra):
+        ns = int(LAYER_NS * (1 + self.chance.gauss(0, self.noise)))
+        ns += extra.get(layer, 0) + extra.get("gpu", 0) // LAYERS
+        own, now = self.events[rank], self.now[rank]
+        own.append(span("user_annotation", "Block", now, 50 * US, module=f"module.blocks.{layer}"))
+        own += [launch(now + US, len(own)), kernel("gemm", now + US, ns - US, len(own))]
+        self.now[rank] += ns
+
+    def reduce(self, name, members, extra_ns=0):
+        end = max(self.now[rank] for rank in members) + REDUCE_NS + extra_ns
+        args = {"Collective name": "allreduce", "In msg nelems": 10**6, "dtype": "Float"}
+        args |= {"Group size": len(members), "Process Group Name": name}
+        args |= {"Process Group Ranks": str(members)}
+        for rank in members:
+            own, now = self.events[rank], self.now[rank]
+            own.append(kernel("ncclKernel_AllReduce_RING", now, end - now, len(own), 20, **args))
+            self.now[rank] = end
+
+    def add_step(self, step, extras):
+        starts = list(self.now)
+        for rank, extra in enumerate(extras):
+            self.add_range(rank, LOADER, MS + extra.get("input", 0))
+        for layer in range(LAYERS):
+            for rank, extra in enumerate(extras):
+                self.add_layer(rank, layer, extra)
+            for number, group in enumerate(self.groups):
+                if len(group) > 1:
+                    self.reduce(str(number + 1), group)
+        self.reduce("0", self.world, extras[0].get("reduce", 0))
+        for rank, extra in enumerate(extras):
+            for name in extra.keys() - {"input", "gpu", "reduce", *range(LAYERS)}:
+                self.add_range(rank, name, extra[name])
+            ns = self.now[rank] - starts[rank]
+            self.events[rank].append(
+                span("user_annotation", f"ProfilerStep#{step}", starts[rank], ns)
+            )
+
+    def save(self, folder):
+        for rank, own in enumerate(self.events):
+            header = {"baseTimeNanoseconds": BASE_NS, "host_name": f"n{rank // self.per_host}"}
+            save(folder / f"{rank}.json", pytorch(own, rank, self.ranks, **header))
+        return folder
+
+
+def ask(command, source):
+    return json.loads(run([COLLECTOR, command, source, "--format=json"]).stdout)
+
+
+def report(tmp_path, extra, **job):
+    return ask("report", Training(extra, **job).save(tmp_path))
+
+
+def when(finding):
+    return {key: finding[key] for key in WHEN if key in finding}
+
+
+def blamed(answer):
+    ranks = {row["rank"] for row in answer["findings"]}
+    return (ranks | {row["first_cause_rank"] for row in answer["stragglers"]}) - {None}
+
+
+@pytest.mark.parametrize(
+    ("steps", "pattern", "expected"),
+    [
+        (range(24), "constant", {}),
+        (range(16, 24), "since", {"from_step": 16}),
+        (range(4, 24), "since", {"from_step": 4}),
+        (range(8, 14), "temporary", {"steps": [8, 9, 10, 11, 12, 13]}),
+        ([3, 9, 15, 21], "periodic", {"every_steps": 6, "steps": [3, 9, 15, 21]}),
+        ([4, 7, 19], "occasional", {"steps": [4, 7, 19]}),
+        ([11], "once", {"steps": [11]}),
+    ],
+)
+def test_a_slow_layer_is_named_with_its_steps_and_both_costs(tmp_path, steps, pattern, expected):
+    answer = report(tmp_path, lambda step, rank: rank == 2 and step in steps and {1: 480 * MS})
+    row = only(answer["findings"])
+    assert (row["kind"], row["rank"], row["host"]) == ("straggler", 2, "n2")
+    assert (row["where"], when(row)) == ("blocks.1", expected)
+    assert row["cost_in_step_ns"] == pytest.approx(480 * MS, rel=0.001)
+    assert row["saving_ns"] == pytest.approx(20 * MS * len(steps), rel=0.001)
+    assert only(answer["stragglers"])["pattern"] == pattern
+
+
+@pytest.mark.parametrize(
+    ("place", "ranks", "kind", "where"),
+    [
+        ("torch.save", [0], "checkpoint", "torch.save"),
+        ("save_checkpoint", range(4), "checkpoint", "save_checkpoint"),
+        ("garbage collection", [3], "garbage_collection", "garbage collection"),
+        ("input", [1], "straggler", LOADER),
+        ("input", range(4), "stall", LOADER),
+        ("upload", range(4), "stall", "upload"),
+        ("", range(4), "stall", None),
+        ("reduce", range(4), "stall", None),
+    ],
+)
+def test_a_periodic_pause_has_one_finding_of_its_kind(tmp_path, place, ranks, kind, where):
+    answer = report(
+        tmp_path, lambda step, rank: step % 8 == 4 and rank in ranks and {place: 400 * MS}
+    )
+    row = only(answer["findings"])
+    assert (row["kind"], row.get("where"), row["every_steps"]) == (kind, where, 8)
+    assert blamed(answer) == (set(ranks) if len(ranks) == 1 else set())
+    assert row["saving_ns"] == pytest.approx(50 * MS, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("place", "where"), [(2, "blocks.2"), ("gpu", None), ("log", "log"), ("reduce", None)]
+)
+def test_a_slowdown_of_all_ranks_blames_nobody(tmp_path, place, where):
+    answer = report(tmp_path, lambda step, rank: step >= 6 and {place: 24 * MS}, noise=0.01)
+    row = only(answer["findings"])
+    assert (row["kind"], row.get("where"), when(row)) == ("slowdown", where, {"from_step": 6})
+    assert (blamed(answer), row["saving_ns"]) == (set(), pytest.approx(18 * MS, rel=0.05))
+
+
+def test_a_gpu_that_is_slow_as_a_whole_has_no_place(tmp_path):
+    row = only(report(tmp_path, lambda step, rank: rank == 1 and {"gpu": 30 * MS})["findings"])
+    assert (row["rank"], row.get("where"), "check that GPU" in row["remedy"]) == (1, None, True)
+
+
+def test_a_wait_is_followed_through_the_tensor_group_to_its_root(tmp_path):
+    answer = report(tmp_path, lambda step, rank: rank == 5 and {0: 40 * MS}, ranks=8, tensor=2)
+    row = answer["findings"][0]
+    assert (blamed(answer), row["where"]) == ({5}, "blocks.0")
+    assert row["saving_ns"] == pytest.approx(40 * MS, rel=0.001)
+    assert [row["rank"] for row in answer["stragglers"]].count(5) == 1
+
+
+def test_the_ranks_of_a_slow_host_share_one_finding(tmp_path):
+    answer = report(
+        tmp_path, lambda step, rank: rank // 4 == 1 and {"input": 40 * MS}, ranks=12, per_host=4
+    )
+    row = only(answer["findings"])
+    assert (row["kind"], row["rank"], row["host"]) == ("straggler", None, "n1")
+    assert (blamed(answer), row["saving_ns"]) == ({4, 5, 6, 7}, pytest.approx(40 * MS, rel=0.001))
+
+
+def test_two_faults_of_one_rank_and_one_of_all_ranks_are_told_apart(tmp_path):
+    def extra(step, rank):
+        times = {"input": 40 * MS * (rank == 1), 2: 60 * MS * (step >= 12)}
+        return times | ({"garbage collection": 120 * MS} if (rank, step % 6) == (1, 2) else {})
+
+    findings = report(tmp_path, extra, noise=0.02)["findings"]
+    assert [(row["kind"], row["rank"], row["saving_ns"] / MS) for row in findings] == [
+        ("straggler", 1, pytest.approx(40, rel=0.1)),
+        ("slowdown", None, pytest.approx(30, rel=0.1)),
+        ("garbage_collection", 1, pytest.approx(20, rel=0.1)),
+    ]
+
+
+def test_ranks_that_collect_garbage_in_turn_are_not_blamed(tmp_path):
+    answer = report(
+        tmp_path, lambda step, rank: rank == step % 4 and {"garbage collection": 50 * MS}
+    )
+    row = only(answer["findings"])
+    assert (row["kind"], blamed(answer)) == ("garbage_collection", set())
+    # Nobody waits for the pause after the last step.
+    assert row["saving_ns"] == pytest.approx(50 * MS * 23 / 24, rel=0.02)
+
+
+def test_ranks_that_pause_in_turn_are_a_moving_straggler_without_a_culprit(tmp_path):
+    answer = report(tmp_path, lambda step, rank: rank == step % 4 and {"input": 50 * MS})
+    row = only(answer["findings"])
+    assert (row["kind"], row["saving_ns"], blamed(answer)) == ("straggler", 50 * MS, set())
+
+
+@pytest.mark.parametrize("late_ms", [0, 100])
+def test_uneven_batches_cost_what_the_slowest_has_over_the_mean(tmp_path, late_ms):
+    chance = random.Random(1)
+    work = [[chance.randrange(90 * MS) for _ in range(8)] for _ in range(24)]
+    answer = report(
+        tmp_path,
+        lambda step, rank: {"gpu": work[step][rank], "input": late_ms * MS * (rank == 3)},
+        ranks=8,
+    )
+    row = only([row for row in answer["findings"] if row["rank"] is None])
+    assert (row["kind"], blamed(answer)) == ("uneven_batches", {3} if late_ms else set())
+    over_ns = sum(max(step) - sum(step) / 8 for step in work) / 24
+    assert row["saving_ns"] == pytest.approx(over_ns, rel=0.02)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_and_hiccups_give_no_finding(tmp_path, seed):
+    hiccups = {(5, 1): {"": 120 * MS}, **{(15, rank): {"": 150 * MS} for rank in range(4)}}
+    answer = report(tmp_path, lambda step, rank: hiccups.get((step, rank)), noise=0.04, seed=seed)
+    assert answer["findings"] == answer["stragglers"] == []
+
+
+def as_timeline(tmp_path, job, change):
+    """The job's timeline, after `change` has edited its list of events."""
+    path = tmp_path / "timeline.json"
+    run([COLLECTOR, "merge", job.save(tmp_path / "job"), "--out", path])
+    document = json.loads(path.read_text())
+    change(document["traceEvents"])
+    return ask("advise", save(path, document))
+
+
+def test_python_samples_name_the_line_if_no_range_holds_the_time(tmp_path):
+    def to_samples(events):
+        for number, event in enumerate(each for each in events if each["name"] == "unmarked"):
+            line = 31 if number % 3 else 32
+            event["name"] = f"train.py:{line} tokenize;train.py:70 <module>"
+            event |= {"cat": "python_sample", "args": {"main_thread": True}}
+
+    job = Training(lambda step, rank: rank == 1 and {"unmarked": 40 * MS})
+    row = only(as_timeline(tmp_path, job, to_samples)["findings"])
+    assert (row["rank"], row["where"]) == (1, "train.py:31 tokenize")
+
+
+def test_a_checkpoint_in_a_sampled_step_is_still_found(tmp_path):
+    def sample_step(events):
+        steps = [event for event in events if event["name"] == "ProfilerStep#9"]
+        events += [step | {"name": "sampled operators", "cat": "clustertrace"} for step in steps]
+
+    job = Training(lambda step, rank: step == 9 and {"torch.save": 460 * MS})
+    row = only(as_timeline(tmp_path, job, sample_step)["findings"])
+    assert (row["kind"], row["steps"], row["saving_ns"]) == ("checkpoint", [9], 20 * MS)
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("case", "kinds", "saving_ms"),
+    [("ST", ["uneven_stages"], 2173 - 1843)],
+)
+def test_bytedances_job_gets_its_authors_answer(tmp_path, case, kinds, saving_ms):
+    source = SHARED / f"traces/bytedance/timeline-{case}.json.gz"
+    run([SHARED / "tools/pipeline-to-kineto", source, tmp_path / "job"])
+    findings = ask("advise", tmp_path / "job")["findings"][: len(kinds)]
+    assert [row["kind"] for row in findings] == kinds
+    assert sum(row["saving_ns"] for row in findings) == pytest.approx(saving_ms * MS, rel=0.15)
