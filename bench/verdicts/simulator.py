@@ -136,6 +136,7 @@ class Stage:
         self.events: list[Span | Kernel] = []
         self.microbatch = 0
         self.in_backward = False
+        self.bubble_us = 0.0
         self.gradients_reduced: Times = self.host
         self.inbox: dict[int, deque[Kernel]] = {number - 1: deque(), number + 1: deque()}
 
@@ -204,6 +205,11 @@ class Stage:
         self.gpu = later(self.gpu, ends)
         if self.job.is_real:
             self.host = later(self.host, ends)
+
+    def wait_for_other_stage(self, kernel: Kernel) -> None:
+        if self.run.step > 0:
+            self.bubble_us += (sum(kernel.ends) - sum(kernel.starts)) / len(self.ranks)
+        self.wait(kernel.ends)
 
     def compute(self, name: str, layer: int, length_us: float) -> None:
         run = self.run
@@ -277,7 +283,7 @@ class Stage:
         sender.finish(send, ends)
         self.finish(receive, ends)
         sender.streams[groups.stream] = self.streams[groups.stream + 4] = ends
-        self.wait(ends)
+        self.wait_for_other_stage(receive)
 
     def exchange(self, op: str, groups: Groups) -> None:
         if len(groups.members[0]) > 1:
@@ -390,6 +396,13 @@ class Run:
     def step_us(self) -> float:
         return self.job.mean_step(self.step_ends)
 
+    @property
+    def bubble_us(self) -> float:
+        """How long the mean rank waits for other stages in a step."""
+        return (
+            sum(stage.bubble_us for stage in self.stages) / self.job.stages / (self.job.steps - 1)
+        )
+
     def bytes_for(self, share: float, groups: Groups) -> int:
         rate = NETWORK_BYTES_PER_US if groups.crosses_hosts else NVLINK_BYTES_PER_US
         size_bytes = share * self.job.forward_us * rate * self.effects.sizes.get("communication", 1)
@@ -429,7 +442,8 @@ class Run:
         kernels = [stage.post("allreduce", stage.world, 4) for stage in self.stages]
         arrivals = [start for kernel in kernels for start in kernel.starts]
         for stage, kernel in zip(self.stages, kernels, strict=True):
-            stage.wait(stage.end_collective(kernel, arrivals, 0))
+            stage.end_collective(kernel, arrivals, 0)
+            stage.wait_for_other_stage(kernel)
 
     def train(self) -> None:
         self.step_starts.append([stage.keep(stage.host) for stage in self.stages])

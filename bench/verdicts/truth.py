@@ -50,7 +50,6 @@ def truth_of(run: Run) -> Truth:
         truth.inherent_us["exposed_communication"] = truth.healthy_us - free_us
     if job.stages > 1:
         # Slower GPUs make the bubble longer too.
-        slower_us = sum(cost.last_us for cost in truth.costs if cost.fault.kind == "slowdown")
-        bubble_share = (job.stages - 1) / (job.microbatches + job.stages - 1)
-        truth.inherent_us["pipeline_bubble"] = bubble_share * (truth.healthy_us + slower_us)
+        slower = [fault for fault in case.faults if fault.kind == "slowdown"]
+        truth.inherent_us["pipeline_bubble"] = Run(case, slower).bubble_us
     return truth

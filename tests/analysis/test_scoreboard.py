@@ -21,6 +21,7 @@ def case_of(*faults, layout="dp", **sizes):
 def test_a_simulated_pipeline_takes_as_long_as_its_microbatches_and_its_bubble():
     run = Run(case_of(layout="pp+dp", stages=4, microbatches=6), [], free_transfers=True)
     assert run.step_us == pytest.approx((6 + 3) * 60_000, rel=0.01)
+    assert run.bubble_us == pytest.approx(3 * 60_000, rel=0.01)
 
 
 def test_of_two_late_ranks_the_first_fix_saves_only_the_difference():
