@@ -146,11 +146,12 @@ static bool add_ranks_line(const struct json_value *answer, const char *key, con
     return true;
 }
 
-/* Prints why a hang cannot be ruled out, although no call is stuck. Returns false, having printed
- * nothing, if the trace shows no sign of one. */
-static bool add_suspicion(const struct json_value *answer, struct buffer *out)
+/* Prints the hangs, or else why a hang cannot be ruled out. Returns false, having printed nothing,
+ * if the trace shows no sign of one. */
+static bool add_verdict(const struct json_value *answer, struct buffer *out)
 {
-    return add_ranks_line(answer, "stuck_gpu_ranks", "Possible hang: GPU work has not ended on ",
+    return add_hangs(answer, out) ||
+           add_ranks_line(answer, "stuck_gpu_ranks", "Possible hang: GPU work has not ended on ",
                           ", as far as the trace shows: a forced flush found it unfinished, and "
                           "hides any later end. The trace does not show the cause. If a CUDA graph "
                           "contains NCCL operations, record with CLUSTERTRACE_NCCL_TIMING=1.",
@@ -165,38 +166,32 @@ static bool add_suspicion(const struct json_value *answer, struct buffer *out)
 
 void hang_add_brief_text(const struct json_value *answer, struct buffer *out)
 {
-    bool has_failed = json_is(json_member(answer, "first_failure"), JSON_OBJECT);
-
-    if (add_hangs(answer, out) || (!has_failed && add_suspicion(answer, out)))
+    if (add_verdict(answer, out))
         buffer_add_string(out, "'collector hang' shows what each rank is doing.\n\n");
-}
-
-static void add_first_failure(const struct json_value *answer, struct buffer *out)
-{
-    const struct json_value *failure = json_member(answer, "first_failure");
-
-    if (!json_is(failure, JSON_OBJECT))
-        return;
-    buffer_add_string(out, "First failure: ");
-    columns_add_member(out, failure, "detail");
-    buffer_add_string(out, ".\n");
 }
 
 void hang_add_text(const struct json_value *answer, struct buffer *out)
 {
+    const struct json_value *failure = json_member(answer, "first_failure");
+    bool has_failed = json_is(failure, JSON_OBJECT), may_hang = add_verdict(answer, out);
     int64_t after_ns = json_number_or(json_member(answer, "hang_after_ns"), 0);
-    bool has_hangs = add_hangs(answer, out);
 
-    add_first_failure(answer, out);
-    if (!has_hangs && !add_suspicion(answer, out)) {
+    if (!may_hang && has_failed)
+        buffer_add_string(out, "No hang, but the job failed. ");
+    else if (!may_hang)
         buffer_printf(
             out, "No hang: at the end of the trace, no call had been stuck for %s or longer.\n",
             text_duration((double)after_ns).text);
+    if (has_failed) {
+        buffer_add_string(out, "First failure: ");
+        columns_add_member(out, failure, "detail");
+        buffer_add_string(out, ".\n");
+    }
+    if (!may_hang)
         add_ranks_line(answer, "idle_timed_ranks",
                        "But the trace cannot show a wait in ncclCommDestroy, which channel timing "
                        "can cause. If that is what blocks ",
                        ", run without CLUSTERTRACE_NCCL_TIMING.", out);
-    }
     add_table(&activity, answer, out);
     add_table(&communicators, answer, out);
     hang_add_stack_text(answer, out);

@@ -86,7 +86,7 @@ def test_a_crash_comes_before_the_hang_that_it_causes(tmp_path):
     steps = json.loads(run([COLLECTOR, "steps", path, "--format=json"]).stdout)["steps"]
     assert [step["step"] for step in steps] == [0, 1, 2, 3, 4]
     text = run([COLLECTOR, "hang", path, f"--hang-after={END}s"]).stdout
-    assert text.startswith("First failure: rank 1")
+    assert text.startswith("No hang, but the job failed. First failure: rank 1")
 
 
 def test_a_job_that_is_still_running_is_healthy_and_gets_no_warning(tmp_path):

@@ -8,6 +8,7 @@ const WATERFALL_STYLES = {
     waiting: "wait",
     input: "input",
     copies: "idle",
+    unrecorded: "idle",
     launches: "idle",
     idle: "idle",
 };
