@@ -23,7 +23,7 @@ void trace_free(struct trace *trace)
     buffer_free(&trace->choices);
     map_free(&trace->host_by_name);
     map_free(&trace->track_by_key);
-    map_free(&trace->nccl_kernels);
+    comm_kernels_free(&trace->comm_kernels);
     *trace = (struct trace){0};
 }
 
@@ -139,29 +139,9 @@ const char *trace_category_name(const struct trace *trace, uint32_t category)
                                      : trace_name(trace, category - CATEGORY_COUNT);
 }
 
-static bool is_communication_kernel(const char *name)
+struct comm_kernel trace_comm_kernel(struct trace *trace, uint32_t name)
 {
-    /* NCCL and its relatives, then the all-reduces of PyTorch's symmetric memory and of vLLM. */
-    static const char *const markers[] = {
-        "nccl", "rccl", "msccl", "multimem_all_", "_shot_all_reduce", "cross_device_reduce",
-    };
-
-    for (size_t i = 0; i < ARRAY_LEN(markers); i++) {
-        if (strstr(name, markers[i]))
-            return true;
-    }
-    return false;
-}
-
-bool trace_is_nccl_kernel(struct trace *trace, uint32_t name)
-{
-    /* The cache holds 1 for no and 2 for yes. */
-    struct map_slot *slot = map_insert(&trace->nccl_kernels, name);
-
-    if (slot && !slot->number)
-        slot->number = is_communication_kernel(trace_name(trace, name)) ? 2 : 1;
-    trace->failed |= !slot;
-    return slot && slot->number == 2;
+    return comm_kernels_find(&trace->comm_kernels, &trace->names, name, &trace->failed);
 }
 
 const char *trace_host_name(const struct trace *trace, int host)

@@ -8,6 +8,7 @@
 
 #include "base/map.h"
 #include "base/string_table.h"
+#include "merge/comm_kernels.h"
 #include "merge/exception.h"
 #include "merge/sort/spill_buffer.h"
 #include "store/event.h"
@@ -129,7 +130,8 @@ struct trace {
     struct buffer reduced, whole_ranks;
 
     struct buffer choices; /* lines to print after the error if an input is ambiguous */
-    struct map host_by_name, track_by_key, nccl_kernels;
+    struct map host_by_name, track_by_key;
+    struct comm_kernels comm_kernels;
     bool failed; /* out of memory; the function that failed also returned NULL or -1 */
 };
 
@@ -169,9 +171,14 @@ static inline uint32_t trace_rank_of(const struct trace *trace, const struct eve
 uint32_t trace_category(struct trace *trace, const char *name);
 const char *trace_category_name(const struct trace *trace, uint32_t category);
 
-/* Whether a kernel of this name communicates: one of NCCL or a similar library. Caches its
- * answers. */
-bool trace_is_nccl_kernel(struct trace *trace, uint32_t name);
+/* What a kernel of this name does. Caches its answers. */
+struct comm_kernel trace_comm_kernel(struct trace *trace, uint32_t name);
+
+/* Whether it communicates, as NCCL's kernels do. */
+static inline bool trace_is_nccl_kernel(struct trace *trace, uint32_t name)
+{
+    return trace_comm_kernel(trace, name).role != ROLE_COMPUTES;
+}
 
 /* The name of a host, and of a rank's host. NULL if it is unknown. */
 const char *trace_host_name(const struct trace *trace, int host);

@@ -8,6 +8,7 @@
 #include "analysis/bandwidth/link_series.h"
 #include "analysis/bandwidth/slow_table.h"
 #include "analysis/bandwidth/versus_baseline.h"
+#include "analysis/links/collectives.h"
 #include "analysis/report/json_writer.h"
 #include "base/text.h"
 
@@ -55,11 +56,11 @@ static int create(const void *options, const struct analysis_context *context, v
     return 0;
 }
 
-static int count(struct traffic *traffic, struct traffic_kind kind, int64_t ranks,
+static int count(struct traffic *traffic, struct traffic_kind kind, double bus_factor,
                  const struct link_sample *sample, struct error *err)
 {
     if (sample->bytes != UNKNOWN)
-        return by_size_add(&traffic->kinds, &traffic->report->trace, kind, ranks, sample, err);
+        return by_size_add(&traffic->kinds, &traffic->report->trace, kind, bus_factor, sample, err);
     traffic->unsized++;
     return 0;
 }
@@ -75,7 +76,7 @@ static int on_event(void *state, const struct event *event, struct error *err)
         return 0;
     if (event_op(event) != OP_NETWORK)
         return traffic->brief ? 0 : input_waits_add_event(&traffic->waits, trace, event, err);
-    return links_sample_of_steps(trace, event, &sample) ? count(traffic, kind, 0, &sample, err) : 0;
+    return links_sample_of_steps(trace, event, &sample) ? count(traffic, kind, 1, &sample, err) : 0;
 }
 
 static int on_transfer(void *state, const struct transfer *transfer, struct error *err)
@@ -86,7 +87,7 @@ static int on_transfer(void *state, const struct transfer *transfer, struct erro
 
     if (transfer->op != OP_SEND)
         kind = (struct traffic_kind){TRAFFIC_ONE_SIDED, .op = transfer->op};
-    return count(traffic, kind, 0, &sample, err);
+    return count(traffic, kind, 1, &sample, err);
 }
 
 static int on_collective(void *state, const struct collective *collective, struct error *err)
@@ -101,7 +102,9 @@ static int on_collective(void *state, const struct collective *collective, struc
         .overstated = collective->ended_unseen || collective->partial,
     };
 
-    return collective->ranks > 1 ? count(state, kind, collective->ranks, &sample, err) : 0;
+    if (collective->ranks <= 1)
+        return 0;
+    return count(state, kind, collectives_bus_factor(collective), &sample, err);
 }
 
 static int on_match(void *state, const struct match *match, struct error *err)
@@ -126,7 +129,7 @@ static int on_device_transfer(void *state, const struct device_transfer *transfe
         kind.family = TRAFFIC_TO_GPU;
     else if (!strcmp(trace_name(trace, transfer->dst), DEVICE_HOST))
         kind.family = TRAFFIC_TO_HOST;
-    return count(traffic, kind, 0, &sample, err);
+    return count(traffic, kind, 1, &sample, err);
 }
 
 static void report_missing(const struct traffic *traffic, size_t sizes)

@@ -5,7 +5,6 @@
 
 #include "analysis/bandwidth/link_fit.h"
 #include "analysis/bandwidth/time_series.h"
-#include "analysis/links/collectives.h"
 #include "analysis/report/json_writer.h"
 
 struct size_tally {
@@ -67,7 +66,7 @@ static struct kind_tally *tally_for(struct by_size *kinds, const struct trace *t
 }
 
 int by_size_add(struct by_size *kinds, const struct trace *trace, struct traffic_kind kind,
-                int64_t ranks, const struct link_sample *sample, struct error *err)
+                double bus_factor, const struct link_sample *sample, struct error *err)
 {
     struct kind_tally *tally = tally_for(kinds, trace, kind);
 
@@ -85,7 +84,7 @@ int by_size_add(struct by_size *kinds, const struct trace *trace, struct traffic
         return 0;
     size->timed++;
     size->overstated |= sample->overstated;
-    size->bus_bytes += (double)sample->bytes * collectives_bus_factor(kind.op, (double)ranks);
+    size->bus_bytes += (double)sample->bytes * bus_factor;
     rate_accumulate(&size->time_ns, link_sample_ns(sample));
     rate_accumulate(&size->error_ns, sample->error_ns);
     return 0;

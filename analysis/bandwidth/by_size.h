@@ -31,10 +31,10 @@ struct by_size {
 
 void by_size_free(struct by_size *kinds);
 
-/* Uses only the sample's bytes, times, error, `timed` and `overstated`. `ranks` is the size of a
- * collective's group. */
+/* Uses only the sample's bytes, times, error, `timed` and `overstated`. `bus_factor` is 1, except
+ * for a collective. */
 int by_size_add(struct by_size *kinds, const struct trace *trace, struct traffic_kind kind,
-                int64_t ranks, const struct link_sample *sample, struct error *err);
+                double bus_factor, const struct link_sample *sample, struct error *err);
 
 /* Appends the table "message_sizes" to the result, and returns its number of rows. */
 size_t by_size_write_sizes(struct by_size *kinds, struct report *report);

@@ -12,8 +12,8 @@
 
 struct collective_tally {
     struct collective_row row;
-    double bytes, error_ns; /* sums; the error is NAN if some clock has no error bound */
-    bool overstated;        /* its time may hold some waiting */
+    double bytes, bus_bytes, error_ns; /* sums; the error is NAN if some clock has no error bound */
+    bool overstated;                   /* its time may hold some waiting */
 };
 
 void collectives_free(struct collectives *collectives)
@@ -60,14 +60,22 @@ int collectives_add(struct collectives *collectives, const struct collective *co
     tally->row.timed++;
     tally->row.transfer_ns += collective->transfer_ns;
     tally->row.wait_ns += collective->wait_ns;
-    tally->bytes += collective->bytes == UNKNOWN ? 0 : (double)collective->bytes;
+    if (collective->bytes != UNKNOWN) {
+        tally->bytes += (double)collective->bytes;
+        tally->bus_bytes += (double)collective->bytes * collectives_bus_factor(collective);
+    }
     tally->error_ns += collective->error_ns == UNKNOWN ? NAN : (double)collective->error_ns;
     tally->overstated |= collective->ended_unseen || collective->partial;
     return 0;
 }
 
-double collectives_bus_factor(enum op op, double ranks)
+double collectives_bus_factor(const struct collective *collective)
 {
+    double ranks = (double)collective->ranks;
+    enum op op = collective->op;
+
+    if (collective->moved_bytes != UNKNOWN && collective->bytes > 0)
+        return (double)collective->moved_bytes / (double)collective->bytes;
     if (op == OP_ALLREDUCE)
         return 2 * (ranks - 1) / ranks;
     if (op == OP_ALLGATHER || op == OP_REDUCE_SCATTER || op == OP_ALLTOALL)
@@ -86,7 +94,7 @@ static struct collective_row finish_row(const struct collective_tally *tally)
 
     row.basis = exact && row.timed && !tally->overstated ? BASIS_MEASURED : BASIS_LOWER_BOUND;
     row.alg_bytes_per_s = round(rate);
-    row.bus_bytes_per_s = round(rate * collectives_bus_factor(row.op, (double)row.ranks));
+    row.bus_bytes_per_s = isnan(rate) ? NAN : round(tally->bus_bytes / time_ns * 1e9);
     return row;
 }
 

@@ -21,7 +21,8 @@ int collectives_finish(const struct collectives *collectives, struct report *rep
                        struct error *err);
 
 /* The ratio of bus bandwidth to algorithm bandwidth, as nccl-tests defines it: how many bytes the
- * busiest link must carry for each byte of the operation. */
-double collectives_bus_factor(enum op op, double ranks);
+ * busiest link must carry for each byte of the operation. The split sizes of an all-to-all
+ * give it exactly. */
+double collectives_bus_factor(const struct collective *collective);
 
 #endif

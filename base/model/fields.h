@@ -174,7 +174,8 @@ enum field_type {
     X(FORWARD_ONLY, "forward_only", FLAG)     \
     X(MAIN_THREAD, "main_thread", FLAG)       \
     X(SETTINGS, "settings", NAME)             \
-    X(BACKGROUND, "background", FLAG)
+    X(BACKGROUND, "background", FLAG)         \
+    X(MOVED_BYTES, "moved_bytes", INT)
 
 enum field {
 #define X(id, key, type) FIELD_##id,

@@ -6,6 +6,7 @@
 #include "base/cli/progress.h"
 #include "merge/input/find_files.h"
 #include "merge/read/chrome/chrome.h"
+#include "merge/repair/library_kernels.h"
 #include "merge/repair/repair.h"
 
 struct input {
@@ -73,7 +74,7 @@ static const struct found_file *first_of(const struct input *input, enum input_k
 /* Opens all files that are of the same kind as `first`: the stores, or the timelines. */
 static int open_ours(struct input *input, const struct found_file *first, struct error *err)
 {
-    struct input_file *files = calloc(input->files.count, sizeof(*files));
+    struct input_file *files = calloc(input->files.count + 1, sizeof(*files));
     size_t count = 0;
 
     input->reader = first->format->reader;
@@ -170,11 +171,14 @@ int input_open(const struct input_request *request, const struct sort_budget *bu
                struct trace *trace, struct input **out, struct error *err)
 {
     struct input *input = *out = calloc(1, sizeof(*input));
+    const char *kernels = getenv(COMM_KERNELS_VARIABLE);
     int rc = 0;
 
     if (!input)
         return error_no_memory(err);
     *input = (struct input){.request = request, .budget = budget, .trace = trace};
+    if (kernels && *kernels)
+        rc = comm_kernels_read(&trace->comm_kernels, kernels, err);
     for (size_t i = 0; i < request->count && rc == 0; i++)
         rc = found_files_add(&input->files, request->paths[i], err);
     progress_begin_bytes(size_of(input, INPUT_FOREIGN));
@@ -197,6 +201,13 @@ static int take_live(void *context, struct event *event, struct error *err)
     return input->sink->take(input->sink->context, event, err);
 }
 
+static int read_ours(void *context, const struct event_sink *sink, struct error *err)
+{
+    struct input *input = context;
+
+    return input->reader->read(input->state, input->budget, sink, err);
+}
+
 static int read_all(void *context, const struct event_sink *sink, struct error *err)
 {
     struct input *input = context;
@@ -204,10 +215,12 @@ static int read_all(void *context, const struct event_sink *sink, struct error *
 
     input->sink = sink;
     progress_begin_bytes(size_of(input, INPUT_TIMELINE));
-    if (input->reader)
-        rc = input->reader->read(input->state, input->budget,
-                                 has_traces(input) ? &(struct event_sink){take_live, input} : sink,
-                                 err);
+    if (first_of(input, INPUT_STORE))
+        rc = library_kernels_pair(
+            input->trace, input->budget, &(struct event_source){read_ours, input},
+            has_traces(input) ? &(struct event_sink){take_live, input} : sink, err);
+    else if (input->reader)
+        rc = read_ours(input, sink, err);
     if (rc == 0 && has_traces(input))
         rc = repair_deliver(&input->import, input->reader ? &input->live : NULL, sink, err);
     return rc;

@@ -18,7 +18,8 @@ enum library match_library(const struct trace *trace, const struct event *event)
         if (text_after(trace_name(trace, event->name), library_names[library]))
             return library;
     }
-    return LIBRARY_MPI;
+    /* XLA's collectives on the CPU are operators, and go through Gloo by default. */
+    return event->category == CATEGORY_CPU_OP ? LIBRARY_GLOO : LIBRARY_MPI;
 }
 
 struct device_transfer match_device_transfer(struct trace *trace, const struct event *event,
@@ -275,6 +276,7 @@ int join_collective(struct join *join, struct error *err)
         .group = (uint64_t)field_of(last, FIELD_GROUP, 0),
         .ranks = field_of(last, FIELD_GROUP_SIZE, 0),
         .bytes = UNKNOWN,
+        .moved_bytes = UNKNOWN,
         .start_ns = last->event.start_ns,
         .partial = field_of(last, FIELD_GROUP_SIZE, 0) != (int64_t)join->members.count,
         .library = match_library(join->trace, &last->event),
@@ -294,6 +296,10 @@ int join_collective(struct join *join, struct error *err)
         if (fields_has(&event->fields, FIELD_BYTES) || collective.op == OP_BARRIER ||
             collective.op == OP_FENCE)
             collective.bytes = MAX(collective.bytes, event_bytes(&member->event));
+        if (field_of(member, FIELD_MOVED_BYTES, -1) >= 0)
+            collective.moved_bytes =
+                MAX(collective.moved_bytes,
+                    MIN(field_of(member, FIELD_MOVED_BYTES, 0), event_bytes(event)));
         collective.transfer_ns = MAX(collective.transfer_ns, event->end_ns - last->event.start_ns);
         collective.wait_ns += field_of(member, FIELD_WAIT_NS, 0);
         collective.error_ns = error_ns == UNKNOWN || collective.error_ns == UNKNOWN

@@ -72,6 +72,7 @@ struct collective {
     uint64_t group;
     int64_t ranks;
     int64_t bytes;       /* or UNKNOWN */
+    int64_t moved_bytes; /* of an uneven all-to-all: the most that a rank exchanges; or UNKNOWN */
     int64_t start_ns;    /* when the last rank began */
     int64_t transfer_ns; /* its duration once every rank had begun */
     int64_t wait_ns;     /* summed over the ranks */

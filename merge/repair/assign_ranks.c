@@ -54,12 +54,46 @@ static bool shares_source(const struct import *import, const struct import_proce
     return false;
 }
 
+/* Returns the folder that the user chose for a trace. JAX and TensorFlow write into
+ * plugins/profile/TIME below it. */
+static struct path folder_of(const struct import_source *source)
+{
+    struct path folder = path_directory(path_absolute(source->path).text);
+    struct path above = path_directory(folder.text);
+
+    if (!text_ends_with(above.text, "/plugins/profile"))
+        return path_directory(source->path);
+    return path_directory(path_directory(above.text).text);
+}
+
+/* The number in the name of a file with several GPUs is no rank, but it tells the processes of one
+ * host apart. */
+static void name_split_gpus(struct import *import, const struct import_source *source,
+                            int64_t number)
+{
+    for (size_t i = 0; i < source->process_count; i++) {
+        struct import_process *process = &import->processes.items[source->first_process + i];
+
+        process->name_slot = number < 0 ? 0 : hash_pair(0, (uint64_t)number) | UINT64_C(1) << 63;
+        if (!process->host)
+            process->host = host_in_name(import, path_last_part(source->path), process->pid);
+    }
+}
+
 void assign_ranks_by_name(struct import *import, const struct import_source *source)
 {
     struct import_process *processes = import->processes.items;
     struct import_process *process = &processes[processes[source->first_process].same_as];
     const char *name = path_last_part(source->path);
+    int64_t folder_rank = number_after_word(path_last_part(folder_of(source).text), "rank");
 
+    /* Times that count from each profile's own start are not on the host's clock. */
+    for (size_t i = 0; i < source->process_count; i++) {
+        if (source->is_one_process && !source->base_ns && folder_rank >= 0)
+            processes[source->first_process + i].host = 0;
+    }
+    if (source->has_split_gpus)
+        name_split_gpus(import, source, MAX(number_after_word(name, "rank"), folder_rank));
     if (shares_source(import, process))
         return;
     process->host_is_from_name |= !process->host;
@@ -72,8 +106,7 @@ void assign_ranks_by_name(struct import *import, const struct import_source *sou
     if (process->rank < 0 && !process->host)
         process->rank = number_after_word(name, "worker");
     if (process->rank < 0)
-        process->rank =
-            number_after_word(path_last_part(path_directory(source->path).text), "rank");
+        process->rank = folder_rank;
     process->rank_is_from_name &= process->rank >= 0;
 }
 
@@ -106,7 +139,7 @@ static int compare_unranked(const void *left, const void *right, void *context)
     const struct import_source *sources = context;
 
     if (a->source == b->source)
-        return COMPARE(a->order, b->order);
+        return a->order != b->order ? COMPARE(a->order, b->order) : COMPARE(a, b);
     int order = strverscmp(sources[a->source].path, sources[b->source].path);
 
     return order ? order : COMPARE(a->source, b->source);

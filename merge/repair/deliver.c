@@ -5,6 +5,7 @@
 #include "base/cli/progress.h"
 #include "base/clock.h"
 #include "merge/repair/offset_fit.h"
+#include "merge/repair/pairing.h"
 #include "merge/repair/repair.h"
 
 /* How far an imported trace's clock may differ from the store's. A profiler that takes CUPTI over
@@ -17,7 +18,6 @@
 struct import_replay {
     struct import *import;
     const struct live *live;
-    ARRAY(struct comm_op) operations; /* of the current source, in the order of their events */
 };
 
 /* The index into a live_rank's spans for this kind of event, or -1. */
@@ -52,8 +52,7 @@ static bool store_has_it(const struct live_rank *rank, const struct event *event
            event->start_ns - LIVE_SLACK_NS <= rank->last_ns[span];
 }
 
-/* Copies what was inferred about an operation into its event, for the matcher. */
-static void describe_operation(const struct comm_op *operation, struct event *event)
+void repair_describe_operation(const struct comm_op *operation, struct event *event)
 {
     const struct comm_attrs *attributes = &operation->attrs;
     struct fields *fields = &event->fields;
@@ -64,6 +63,10 @@ static void describe_operation(const struct comm_op *operation, struct event *ev
         fields_set(fields, FIELD_BYTES,
                    (int64_t)MIN((double)attributes->bytes * (is_part ? attributes->group_size : 1),
                                 0x1p50));
+    if (attributes->moved_bytes >= 0)
+        fields_set(fields, FIELD_MOVED_BYTES, attributes->moved_bytes);
+    if (attributes->group && attributes->group_name)
+        fields_set(fields, FIELD_GROUP_NAME, attributes->group_name);
     if (attributes->group)
         fields_set(fields, FIELD_GROUP, (int64_t)attributes->group);
     if (attributes->group_size && op_family(attributes->op) == FAMILY_COLLECTIVE)
@@ -117,8 +120,25 @@ static bool find_track(struct import *import, const struct import_process *proce
     return true;
 }
 
+/* Delivers one message of a batch as a slice beside its kernel, as in a live trace. */
+static int deliver_message(struct import *import, const struct event *kernel,
+                           const struct comm_op *message, const struct event_sink *sink,
+                           struct error *err)
+{
+    struct event slice = *kernel;
+
+    slice.category = CATEGORY_NCCL;
+    slice.name = import_name(import, message->attrs.op == OP_SEND ? "Send" : "Recv");
+    slice.fields.present &= FIELD_BIT(FIELD_DEVICE) | FIELD_BIT(FIELD_STREAM);
+    repair_describe_operation(message, &slice);
+    if (!find_track(import, import_process_at(import, slice.track), &slice))
+        return error_no_memory(err);
+    return sink->take(sink->context, &slice, err);
+}
+
+/* `operations` are the event's own. It has several only if it is the kernel of a batch. */
 static int deliver_event(const struct import_replay *replay, const struct import_source *source,
-                         struct event *event, const struct comm_op *operation,
+                         struct event *event, struct rank_ops operations,
                          const struct event_sink *sink, struct error *err)
 {
     struct import *import = replay->import;
@@ -134,8 +154,17 @@ static int deliver_event(const struct import_replay *replay, const struct import
     event->end_ns = CLAMP(end_ns, event->start_ns, trace->duration_ns);
     if (live && store_has_it(live, event))
         return 0;
-    if (operation && !(live && live->has_nccl && operation->library == LIBRARY_NCCL))
-        describe_operation(operation, event);
+    if (operations.count && live && live->has_nccl && operations.items->library == LIBRARY_NCCL &&
+        !operations.items->attrs.series)
+        operations.count = 0;
+    if (operations.count == 1)
+        repair_describe_operation(operations.items, event);
+    for (size_t i = 0; operations.count > 1 && i < operations.count; i++) {
+        int rc = deliver_message(import, event, &operations.items[i], sink, err);
+
+        if (rc < 0)
+            return rc;
+    }
     if (process->ordinal && fields_has(&event->fields, FIELD_CORRELATION))
         fields_set(&event->fields, FIELD_PROCESS, process->ordinal);
     if (!find_track(import, process, event))
@@ -149,20 +178,20 @@ static int compare_events(const void *left, const void *right)
                    ((const struct comm_op *)right)->event_at);
 }
 
-static int load_operations(struct import_replay *replay, const struct import_source *source,
+int repair_load_operations(struct import *import, const struct import_source *source,
                            struct error *err)
 {
     size_t size = source->operation_count * sizeof(struct comm_op);
-    const void *staged = spill_buffer_get(replay->import->staged, source->operations_at, size);
+    const void *staged = spill_buffer_get(import->staged, source->operations_at, size);
 
-    replay->operations.count = 0;
+    import->ops.count = 0;
     if (!staged || !size)
-        return spill_buffer_check(replay->import->staged, err);
-    if (!ARRAY_RESERVE(replay->operations, source->operation_count) || !replay->operations.items)
+        return spill_buffer_check(import->staged, err);
+    if (!ARRAY_RESERVE(import->ops, source->operation_count) || !import->ops.items)
         return error_no_memory(err);
-    memcpy(replay->operations.items, staged, size);
-    replay->operations.count = source->operation_count;
-    ARRAY_SORT(replay->operations, compare_events);
+    memcpy(import->ops.items, staged, size);
+    import->ops.count = source->operation_count;
+    ARRAY_SORT(import->ops, compare_events);
     return 0;
 }
 
@@ -170,16 +199,18 @@ static int deliver_source(struct import_replay *replay, const struct import_sour
                           const struct event_sink *sink, struct error *err)
 {
     struct spill_buffer *staged = replay->import->staged;
-    int rc = load_operations(replay, source, err);
+    int rc = repair_load_operations(replay->import, source, err);
     struct event event;
     size_t next = 0;
 
     for (int64_t at = source->events_at, reported = at; rc == 0 && at < source->events_end;) {
-        const struct comm_op *operation =
-            next < replay->operations.count && replay->operations.items[next].event_at == at
-                ? &replay->operations.items[next++]
-                : NULL;
+        struct rank_ops operations = {0};
 
+        for (; next < replay->import->ops.count && replay->import->ops.items[next].event_at == at;
+             next++) {
+            if (!operations.count++)
+                operations.items = &replay->import->ops.items[next];
+        }
         if (!spill_buffer_next_event(staged, &at, &event))
             return spill_buffer_check(staged, err);
         if (at - reported >= PROGRESS_BYTES) {
@@ -187,7 +218,7 @@ static int deliver_source(struct import_replay *replay, const struct import_sour
             reported = at;
         }
         if (import_keeps(source, event.start_ns))
-            rc = deliver_event(replay, source, &event, operation, sink, err);
+            rc = deliver_event(replay, source, &event, operations, sink, err);
     }
     return rc;
 }
@@ -207,6 +238,5 @@ int repair_deliver(struct import *import, const struct live *live, const struct 
         if (import->sources.items[i].chosen)
             rc = deliver_source(&replay, &import->sources.items[i], sink, err);
     }
-    free(replay.operations.items);
     return rc;
 }

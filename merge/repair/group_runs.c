@@ -410,14 +410,18 @@ static void check_named_ranks(struct run_list *runs, struct import_source **orde
 }
 
 /* Tells apart processes that overlap in time and have only a pid, since containers give every rank
- * the same one. `ends` holds the latest source of each process. */
+ * the same one, or only a host and Unix times, as JAX's do. `ends` holds the latest source of each
+ * process. */
 static void separate_same_pids(struct run_list *runs, struct map *ends,
                                struct import_source *source)
 {
     OWN_PROCESSES_EACH (process, runs->import, source) {
         struct map_slot *slot;
 
-        if (process->rank >= 0 || process->host || process->label)
+        bool is_ambiguous = source->is_one_process && start_of(source) >= UNIX_TIME_FROM_NS;
+
+        is_ambiguous |= !process->host && (!process->label || source->has_split_gpus);
+        if (process->rank >= 0 || !is_ambiguous)
             continue;
         while ((slot = map_insert(ends, identity_of(process))) && slot->pointer &&
                overlap(slot->pointer, source))

@@ -1,13 +1,19 @@
 #include "merge/repair/infer_groups.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "merge/repair/differences.h"
 #include "merge/repair/pairing.h"
 
 /* Each leader is compared with all other members, so the search stops after this many leaders that
  * found no new pair. */
 #define MAX_IDLE_LEADERS 16
+
+/* A library's group is sought among the ranks this close to its leader, and among the rest only if
+ * it reaches half as far. Otherwise many small groups would take quadratic time. */
+#define NEAR_RANKS 128
 
 /* One operation list, with its sort key: first the channel, then whose it is. */
 struct list_entry {
@@ -30,6 +36,14 @@ struct leader_turn {
     struct rank_ops ops;
     int64_t first_number; /* its operations are numbered from here, unless they already are */
     bool *excluded;       /* NULL, or flags for its operations that are not of the whole group */
+    double limit_ns;      /* 0, or the largest misfit that a member may have */
+};
+
+/* A group as its operations are to show it. */
+struct group_label {
+    uint64_t id;
+    int32_t size;
+    uint32_t name; /* or 0, which keeps any that they have */
 };
 
 struct grouping {
@@ -38,8 +52,9 @@ struct grouping {
     ARRAY(struct list_entry) entries;
     ARRAY(struct comm_op) loaded[2]; /* the leader's, and another member's */
     ARRAY(int64_t) partners;
-    ARRAY(struct entry_range) members; /* of the current group */
-    struct map used_numbers;           /* by group: how many sequence numbers it has used */
+    ARRAY(struct entry_range) members;  /* of the current group */
+    struct map used_numbers;            /* by group: how many sequence numbers it has used */
+    struct differences *clocks, *steps; /* between processes, as their collectives show */
     size_t traced_ranks;
     bool has_guessed, has_guessed_pairs, has_mixed_groups;
     int64_t same_clock, impossible; /* collectives paired within a host; those that conflict */
@@ -73,7 +88,7 @@ static uint64_t message_channel(const struct grouping *state, struct list_entry 
 
     if (!entry->group && (only_two || source_of(state, entry->op_list)->only_world))
         entry->group = world;
-    if (entry->group == world)
+    if (entry->group == world || attributes.peer_is_global)
         attributes.self = (int32_t)entry->rank;
     if (entry->group == world && only_two && attributes.peer < 0)
         attributes.peer = !attributes.self;
@@ -114,7 +129,9 @@ static bool list_entries(struct grouping *state)
     for (const struct comm_list *op_list = import->op_lists.items;
          op_list < ARRAY_END(import->op_lists); op_list++) {
         const struct comm_op *first = &op_list->first;
-        uint64_t key = first->attrs.group ? hash_pair(first->attrs.group, 0) : first->library + 1;
+        uint64_t key = first->attrs.group
+                           ? hash_pair(first->attrs.group, 0)
+                           : (uint64_t)first->attrs.series << 8 | (first->library + 1);
         struct list_entry entry = {
             .channel = key << 1, /* even, unlike those of messages */
             .rank = (uint64_t)process_of(state, op_list)->rank,
@@ -197,16 +214,29 @@ static void save(struct grouping *state, struct entry_range range, const struct 
     }
 }
 
+static bool share_a_host(const struct grouping *state, const struct comm_op *a,
+                         const struct comm_op *b)
+{
+    const struct import_process *processes = state->import->processes.items;
+    const struct rank *ranks = state->import->trace->ranks.items;
+
+    return ranks[processes[a->process].rank].host == ranks[processes[b->process].rank].host;
+}
+
 /* Adds a pair to the clock links. If both ranks are on one host, counts instead whether it
  * contradicts their sharing a clock. */
 static void add_clock_evidence(struct grouping *state, const struct comm_op *a,
                                const struct comm_op *b, bool is_guess)
 {
     const struct import_process *processes = state->import->processes.items;
-    const struct rank *ranks = state->import->trace->ranks.items;
     struct pairing_bounds bounds = pairing_bounds(a, b);
 
-    if (ranks[processes[a->process].rank].host == ranks[processes[b->process].rank].host) {
+    if (op_holds_all(a->attrs.op) && !is_guess) {
+        differences_add(state->clocks, a->process, b->process, bounds.ends_ns);
+        if (a->step >= 0 && b->step >= 0)
+            differences_add(state->steps, a->process, b->process, a->step - b->step);
+    }
+    if (share_a_host(state, a, b)) {
         state->same_clock += op_holds_all(a->attrs.op);
         state->impossible += op_holds_all(a->attrs.op) && (bounds.low_ns > 0 || bounds.high_ns < 0);
     } else if (state->links && !clock_links_add(state->links, processes[a->process].epoch, a,
@@ -215,18 +245,70 @@ static void add_clock_evidence(struct grouping *state, const struct comm_op *a,
     }
 }
 
+/* Applies what the collectives have shown about the two ends of some messages, and returns the
+ * basis for pairing those. Their own times say little, since a send may be buffered. */
+static enum pairing_basis relate_messages(const struct grouping *state,
+                                          const struct rank_ops *sends, struct rank_ops *receives)
+{
+    const struct comm_op *send = sends->items, *receive = receives->items;
+    int64_t steps = 0, offset_ns = 0;
+
+    if (differences_find(state->steps, send->process, receive->process, &steps)) {
+        for (struct comm_op *each = receives->items; each < ARRAY_END(*receives); each++) {
+            if (each->step >= 0 && __builtin_add_overflow(each->step, steps, &each->step))
+                each->step = -1;
+        }
+        return PAIRING_SAME_STEPS;
+    }
+    bool knows_clocks =
+        share_a_host(state, send, receive) ||
+        differences_find(state->clocks, send->process, receive->process, &offset_ns);
+
+    return knows_clocks && pairing_are_in_order(sends, receives, offset_ns) ? PAIRING_WHOLE
+                                                                            : PAIRING_SAME_GROUP;
+}
+
+/* Loads a member into `other`, and finds its pairs with the leader. Returns whether it has any. */
+static bool find_pairs(struct grouping *state, const struct leader_turn *turn,
+                       struct entry_range range, enum pairing_basis basis, struct rank_ops *other,
+                       struct pairing_result *result)
+{
+    *other = load(state, range, 1);
+    state->import->trace->failed |= !ARRAY_RESERVE(state->partners, other->count);
+    *result = (struct pairing_result){.partners = state->partners.items,
+                                      .excludes_other = turn->excluded};
+    if (state->import->trace->failed || !other->count || !turn->ops.count)
+        return false;
+    if (is_message(range.first->op_list) && basis == PAIRING_SAME_GROUP)
+        basis = relate_messages(state, &turn->ops, other);
+    int64_t pairs = pairing_find(&turn->ops, other, basis, result);
+
+    state->import->trace->failed |= pairs < 0;
+    return pairs > 0;
+}
+
+/* How far the pairs are from ending together. A steady difference counts only on one clock. */
+static double misfit_ns(const struct grouping *state, const struct leader_turn *turn,
+                        const struct rank_ops *other, const struct pairing_result *result)
+{
+    if (!share_a_host(state, turn->ops.items, other->items))
+        return result->jitter_ns;
+    return fmax(result->jitter_ns, fabs(result->offset_ns));
+}
+
 /* Pairs a member with the leader, and gives each new pair the number of its place in the leader's
  * list. Returns whether there was any. */
 static bool pair_with(struct grouping *state, const struct leader_turn *turn,
                       struct entry_range range, enum pairing_basis basis)
 {
-    struct rank_ops other = load(state, range, 1);
-    bool has_room = ARRAY_RESERVE(state->partners, other.count), has_new = false;
-    struct pairing_result result = {state->partners.items, turn->excluded, false};
-    int64_t pairs = has_room ? pairing_find(&turn->ops, &other, basis, &result) : -1;
+    struct pairing_result result;
+    struct rank_ops other;
+    bool has_new = false;
 
-    state->import->trace->failed |= pairs < 0;
-    for (size_t i = 0; pairs > 0 && i < other.count; i++) {
+    if (!find_pairs(state, turn, range, basis, &other, &result) ||
+        (turn->limit_ns && misfit_ns(state, turn, &other, &result) > turn->limit_ns))
+        return false;
+    for (size_t i = 0; i < other.count; i++) {
         int64_t partner = result.partners[i];
 
         if (partner == PAIRING_NONE)
@@ -255,10 +337,10 @@ static bool pair_with(struct grouping *state, const struct leader_turn *turn,
 /* Gives the members' operations their group, and offsets their numbers past those that the group's
  * other channels use. With `excluded`, which is indexed by number, only operations that are paired
  * and not excluded get the group. */
-static void assign_group(struct grouping *state, uint64_t group, int32_t size, size_t numbers,
+static void assign_group(struct grouping *state, struct group_label group, size_t numbers,
                          const bool *excluded)
 {
-    struct map_slot *used = map_insert(&state->used_numbers, group);
+    struct map_slot *used = map_insert(&state->used_numbers, group.id);
 
     state->import->trace->failed |= !used;
     for (size_t m = 0; used && m < state->members.count; m++) {
@@ -271,11 +353,13 @@ static void assign_group(struct grouping *state, uint64_t group, int32_t size, s
                 operation->number = -1;
                 continue;
             }
-            if (size == 1)
+            if (group.size == 1)
                 operation->number = (int64_t)i;
             operation->number += operation->number < 0 ? 0 : (int64_t)used->number;
-            operation->attrs.group = group;
-            operation->attrs.group_size = size;
+            operation->attrs.group = group.id;
+            operation->attrs.group_size = group.size;
+            if (group.name)
+                operation->attrs.group_name = group.name;
         }
         save(state, state->members.items[m], &ops);
     }
@@ -349,7 +433,7 @@ static size_t pair_the_rest(struct grouping *state, struct entry_range first_lea
 
     first_leader.first->has_led = true;
     for (int idle = 0; idle < MAX_IDLE_LEADERS && (leader = next_leader(state));) {
-        struct leader_turn turn = {*leader, load(state, *leader, 0), (int64_t)numbers, NULL};
+        struct leader_turn turn = {*leader, load(state, *leader, 0), (int64_t)numbers, NULL, 0};
         bool has_new = false;
 
         leader->first->has_led = true;
@@ -385,7 +469,7 @@ static bool lacks_a_member(const struct grouping *state)
 static void pair_group(struct grouping *state, struct entry_range channel)
 {
     struct entry_range leader = leader_of(channel);
-    struct leader_turn turn = {leader, load(state, leader, 0), 0, NULL};
+    struct leader_turn turn = {leader, load(state, leader, 0), 0, NULL, 0};
     size_t numbers = turn.ops.count;
     uint64_t group = channel.first->group;
     int32_t size = 0;
@@ -410,7 +494,7 @@ static void pair_group(struct grouping *state, struct entry_range channel)
         numbers = pair_the_rest(state, leader, PAIRING_SAME_GROUP, numbers);
         state->import->trace->partial |= lacks_a_member(state);
     }
-    assign_group(state, group, size, numbers, NULL);
+    assign_group(state, (struct group_label){group, size, 0}, numbers, NULL);
 }
 
 static bool share_a_device(const struct list_entry *a, const struct list_entry *b)
@@ -426,54 +510,256 @@ static bool may_mix_groups(const struct grouping *state, const struct comm_list 
            !source_of(state, op_list)->only_world && state->import->trace->ranks.count > 2;
 }
 
-/* Finds the leader's group in a channel without one. Its members are the ranges whose operations
- * keep ending together with the leader's, at most one for each device. */
+/* The search for one leader's group, in a channel without one. */
+struct group_search {
+    struct grouping *state;
+    struct entry_range channel;
+    struct leader_turn turn;
+    enum pairing_basis basis;
+    bool is_in_world; /* the traces list no other group that it could be */
+    double length_ns; /* the usual duration of the operations, once some were paired */
+};
+
+static int compare_rank(const void *entry, const void *rank)
+{
+    return ((const struct list_entry *)entry)->rank < *(const uint64_t *)rank ? -1 : 1;
+}
+
+/* The part of a channel that belongs to the ranks from `first` to `last`. */
+static struct entry_range ranks_in(struct entry_range channel, uint64_t first, uint64_t last)
+{
+    size_t count = (size_t)(channel.end - channel.first);
+    uint64_t end = last + 1;
+
+    return (struct entry_range){
+        channel.first +
+            array_count_up_to(channel.first, count, sizeof(*channel.first), &first, compare_rank),
+        channel.first +
+            array_count_up_to(channel.first, count, sizeof(*channel.first), &end, compare_rank)};
+}
+
+static bool is_candidate(const struct group_search *search, struct entry_range range)
+{
+    return !range.first->is_saved && !share_a_device(range.first, search->turn.entries.first);
+}
+
+/* The least misfit that any of a rank's lists has with the leader. Infinite if none can be paired
+ * with it. */
+static double misfit_of_rank(struct group_search *search, uint64_t rank)
+{
+    struct entry_range own = ranks_in(search->channel, rank, rank);
+    struct pairing_result result;
+    struct rank_ops other;
+    double least_ns = INFINITY;
+
+    RANGES_EACH(range, own)
+    {
+        if (!is_candidate(search, range) ||
+            !find_pairs(search->state, &search->turn, range, search->basis, &other, &result))
+            continue;
+        least_ns = fmin(least_ns, misfit_ns(search->state, &search->turn, &other, &result));
+        search->length_ns = result.length_ns;
+    }
+    return least_ns;
+}
+
+static size_t size_of_listed(const struct grouping *state, const struct listed_group *group)
+{
+    return group->is_world ? state->import->trace->ranks.count : group->ranks.count;
+}
+
+static uint64_t member_of_listed(const struct listed_group *group, size_t index)
+{
+    return group->is_world ? index : (uint64_t)group->ranks.items[index];
+}
+
+/* The worst misfit among a listed group's other traced ranks, or -1 if it has none. The search ends
+ * early once that exceeds limit_ns. */
+static double misfit_of_listed(struct group_search *search, const struct listed_group *group,
+                               double limit_ns)
+{
+    const struct trace *trace = search->state->import->trace;
+    double worst_ns = -1;
+
+    for (size_t i = 0; i < size_of_listed(search->state, group) && worst_ns < limit_ns; i++) {
+        uint64_t rank = member_of_listed(group, i);
+
+        if (rank != search->turn.entries.first->rank && rank < trace->ranks.count &&
+            trace->ranks.items[rank].host >= 0)
+            worst_ns = fmax(worst_ns, misfit_of_rank(search, rank));
+    }
+    return worst_ns;
+}
+
+/* Chooses among the groups that the leader's trace lists: the largest whose ranks all end with the
+ * leader about as closely as any group's do. Sets the turn's limit to that closeness. Returns NULL
+ * if none fits, and sets *has_twin if another of the same size fits too. */
+static const struct listed_group *choose_listed(struct group_search *search, bool *has_twin)
+{
+    const struct grouping *state = search->state;
+    const struct import_source *source = source_of(state, search->turn.entries.first->op_list);
+    const struct listed_group *all = state->import->groups.all.items, *chosen = NULL;
+    double limit_ns = INFINITY;
+
+    /* The group of all ranks is the most work to try, and can fit no better than a part of it. */
+    for (size_t i = 0; i < source->groups.count; i++) {
+        const struct listed_group *group = &all[source->groups.items[i]];
+        double own_ns = group->is_world ? -1 : misfit_of_listed(search, group, limit_ns);
+
+        if (own_ns >= 0)
+            limit_ns = fmin(limit_ns, pairing_misfit_limit_ns(own_ns, search->length_ns));
+    }
+    for (size_t i = 0; i < source->groups.count; i++) {
+        const struct listed_group *group = &all[source->groups.items[i]];
+        size_t size = size_of_listed(state, group),
+               best = chosen ? size_of_listed(state, chosen) : 0;
+        double own_ns = size < best ? -1 : misfit_of_listed(search, group, limit_ns);
+
+        if (own_ns < 0 || own_ns >= limit_ns)
+            continue;
+        *has_twin = size == best;
+        if (size > best)
+            chosen = group;
+    }
+    search->turn.limit_ns = chosen ? limit_ns : 0;
+    return chosen;
+}
+
+/* Sets the turn's limit if the leader's host seems to hold several groups of one size that run in
+ * lockstep: some of its ranks end with the leader much more closely than the others. */
+static void limit_by_host(struct group_search *search)
+{
+    const struct trace *trace = search->state->import->trace;
+    uint64_t leader = search->turn.entries.first->rank;
+    double misfits[2 * NEAR_RANKS], best_ns = INFINITY;
+    size_t count = 0, close = 1;
+
+    for (uint64_t rank = leader - MIN(leader, NEAR_RANKS);
+         rank < MIN(leader + NEAR_RANKS, trace->ranks.count); rank++) {
+        if (rank == leader || trace->ranks.items[rank].host != trace->ranks.items[leader].host)
+            continue;
+        misfits[count] = misfit_of_rank(search, rank);
+        best_ns = fmin(best_ns, misfits[count]);
+        count += isfinite(misfits[count]) != 0;
+    }
+    double limit_ns = pairing_misfit_limit_ns(best_ns, search->length_ns);
+
+    for (size_t i = 0; i < count; i++)
+        close += misfits[i] <= limit_ns;
+    if (close <= count && (count + 1) % close == 0)
+        search->turn.limit_ns = limit_ns;
+}
+
+/* Adds the ranges of these ranks whose operations keep ending together with the leader's, at most
+ * one for each device. Returns how far from the leader's rank the farthest of them is. */
+static uint64_t add_members(struct group_search *search, uint64_t first, uint64_t last)
+{
+    struct grouping *state = search->state;
+    struct entry_range part = ranks_in(search->channel, first, last);
+    uint64_t leader = search->turn.entries.first->rank, reach = 0;
+
+    RANGES_EACH(range, part)
+    {
+        if (is_candidate(search, range) &&
+            !share_a_device(range.first, ARRAY_END(state->members)[-1].first) &&
+            pair_with(state, &search->turn, range, search->basis) && add_member(state, range))
+            reach = MAX(reach, MAX(leader, range.first->rank) - MIN(leader, range.first->rank));
+    }
+    return reach;
+}
+
+static void add_unlisted_members(struct group_search *search)
+{
+    const struct list_entry *leader = search->turn.entries.first;
+    uint64_t near = leader->op_list->first.attrs.series ? NEAR_RANKS : UINT32_MAX;
+    uint64_t first = leader->rank - MIN(leader->rank, near), last = leader->rank + near;
+
+    if (leader->op_list->first.library == LIBRARY_NCCL && !search->is_in_world)
+        limit_by_host(search);
+    if (add_members(search, first, last) < near / 2 && !search->is_in_world)
+        return;
+    if (first)
+        add_members(search, 0, first - 1);
+    add_members(search, last + 1, UINT32_MAX);
+}
+
+static enum pairing_basis basis_without_group(const struct group_search *search)
+{
+    const struct list_entry *leader = search->turn.entries.first;
+    const struct comm_attrs *attrs = &leader->op_list->first.attrs;
+    struct entry_range own = ranks_in(search->channel, leader->rank, leader->rank);
+
+    if (attrs->pairs_by_ends || search->state->import->is_aligned)
+        return PAIRING_BY_ENDS;
+    if (search->is_in_world)
+        return PAIRING_SAME_GROUP;
+    /* Unlike NCCL's, the kernels that a library runs on two streams differ in their names. */
+    if (attrs->series || search->state->import->trace->ranks.count <= 2)
+        return PAIRING_LIKELY;
+    RANGES_EACH(range, own)
+    {
+        if (range.first != leader && share_a_device(range.first, leader))
+            return PAIRING_DOUBTFUL;
+    }
+    return PAIRING_LIKELY;
+}
+
+/* Labels the members that were found. `listed` is the group that they are known to be, or NULL. */
+static struct group_label label_members(const struct group_search *search,
+                                        const struct listed_group *listed, bool has_twin)
+{
+    struct grouping *state = search->state;
+    struct trace *trace = state->import->trace;
+    const struct list_entry *leader = search->turn.entries.first;
+    const struct comm_op *first = &leader->op_list->first;
+    size_t count = state->members.count;
+    bool is_world =
+        (search->is_in_world || count == state->traced_ranks) && count <= trace->ranks.count;
+    uint64_t key = hash_pair(leader->rank, leader->handle ^ (uint64_t)first->attrs.series << 32);
+
+    if (listed)
+        is_world = listed->is_world;
+    state->has_guessed |= !is_world;
+    trace->partial |= is_world && count < state->traced_ranks;
+    if (is_world)
+        return (struct group_label){comm_world(first->library), (int32_t)trace->ranks.count, 0};
+    if (listed && !has_twin)
+        return (struct group_label){listed->id, (int32_t)listed->ranks.count, listed->name};
+    return (struct group_label){comm_group(first->library, key),
+                                (int32_t)(listed ? listed->ranks.count : count), 0};
+}
+
+/* Finds the leader's group in a channel without one. */
 static void infer_group(struct grouping *state, struct entry_range channel,
                         struct entry_range leader, bool *excluded)
 {
-    const struct trace *trace = state->import->trace;
     const struct import_source *source = source_of(state, leader.first->op_list);
-    enum library library = leader.first->op_list->first.library;
-    enum pairing_basis basis = source->only_world ? PAIRING_SAME_GROUP : PAIRING_LIKELY;
-    struct leader_turn turn = {leader, load(state, leader, 0), 0, excluded};
-    size_t numbers = turn.ops.count;
+    const struct comm_op *first = &leader.first->op_list->first;
+    struct group_search search = {state,
+                                  channel,
+                                  {leader, load(state, leader, 0), 0, excluded, 0},
+                                  .is_in_world = source->only_world && !first->attrs.pairs_by_ends};
+    const struct listed_group *listed = NULL;
+    size_t numbers = search.turn.ops.count;
+    bool has_twin = false;
 
-    RANGES_EACH(range, channel)
-    {
-        if (range.first != leader.first && share_a_device(range.first, leader.first) &&
-            !source->only_world)
-            basis = trace->ranks.count > 2 ? PAIRING_DOUBTFUL : PAIRING_LIKELY;
-    }
+    search.basis = basis_without_group(&search);
     state->members.count = 0;
     if (!add_member(state, leader))
         return;
-    RANGES_EACH(range, channel)
-    {
-        if (!range.first->is_saved && !share_a_device(range.first, leader.first) &&
-            !share_a_device(range.first, state->members.items[state->members.count - 1].first) &&
-            pair_with(state, &turn, range, basis))
-            add_member(state, range);
-    }
-    save(state, leader, &turn.ops);
+    if (first->library == LIBRARY_NCCL && !source->only_world)
+        listed = choose_listed(&search, &has_twin);
+    for (size_t i = 0; listed && i < size_of_listed(state, listed); i++)
+        add_members(&search, member_of_listed(listed, i), member_of_listed(listed, i));
+    if (!listed)
+        add_unlisted_members(&search);
+    save(state, leader, &search.turn.ops);
     for (size_t i = 0; excluded && i < numbers; i++)
-        state->has_mixed_groups |= excluded[i] && turn.ops.items[i].number >= 0;
+        state->has_mixed_groups |= excluded[i] && search.turn.ops.items[i].number >= 0;
     if (!excluded)
-        numbers = pair_the_rest(state, leader, basis, numbers);
-
-    size_t count = state->members.count;
-    bool is_world =
-        (source->only_world || count == state->traced_ranks) && count <= trace->ranks.count;
-
-    if (count == 1 && source->world_size != 1)
-        return;
-    state->has_guessed |= !is_world;
-    state->import->trace->partial |= is_world && count < state->traced_ranks;
-    uint64_t key = hash_pair(leader.first->rank, leader.first->handle);
-
-    if (is_world)
-        assign_group(state, comm_world(library), (int32_t)trace->ranks.count, numbers, excluded);
-    else
-        assign_group(state, comm_group(library, key), (int32_t)count, numbers, excluded);
+        numbers = pair_the_rest(state, leader, search.basis, numbers);
+    if (state->members.count > 1 || source->world_size == 1)
+        assign_group(state, label_members(&search, listed, has_twin), numbers, excluded);
 }
 
 static void pair_channel(struct grouping *state, struct entry_range channel)
@@ -490,6 +776,21 @@ static void pair_channel(struct grouping *state, struct entry_range channel)
         state->import->trace->failed |= may_mix && !excluded;
         infer_group(state, channel, leader, excluded);
         free(excluded);
+    }
+}
+
+/* Pairs the channels of messages, or those of collectives. */
+static void pair_channels(struct grouping *state, bool of_messages)
+{
+    struct list_entry *end = ARRAY_END(state->entries);
+
+    for (struct entry_range channel = {state->entries.items, state->entries.items};
+         channel.end != end;) {
+        channel.first = channel.end;
+        while (channel.end < end && channel.end->channel == channel.first->channel)
+            channel.end++;
+        if (is_message(channel.first->op_list) == of_messages)
+            pair_channel(state, channel);
     }
 }
 
@@ -520,18 +821,17 @@ static void add_notes(const struct grouping *state)
 
 int infer_groups(struct import *import, struct clock_links *links, struct error *err)
 {
-    struct grouping state = {.import = import, .links = links};
-    bool listed = list_entries(&state);
-    struct list_entry *end = listed ? ARRAY_END(state.entries) : state.entries.items;
+    struct grouping state = {.import = import,
+                             .links = links,
+                             .clocks = differences_create(import->processes.count),
+                             .steps = differences_create(import->processes.count)};
+    bool listed = state.clocks && state.steps && list_entries(&state);
 
     for (size_t i = 0; i < import->trace->ranks.count; i++)
         state.traced_ranks += import->trace->ranks.items[i].host >= 0;
-    for (struct entry_range channel = {state.entries.items, state.entries.items};
-         channel.end != end;) {
-        channel.first = channel.end;
-        while (channel.end < end && channel.end->channel == channel.first->channel)
-            channel.end++;
-        pair_channel(&state, channel);
+    if (listed) {
+        pair_channels(&state, false);
+        pair_channels(&state, true);
     }
     add_notes(&state);
     free(state.entries.items);
@@ -539,6 +839,8 @@ int infer_groups(struct import *import, struct clock_links *links, struct error 
     free(state.loaded[1].items);
     free(state.partners.items);
     free(state.members.items);
+    free(state.clocks);
+    free(state.steps);
     map_free(&state.used_numbers);
     int rc = listed ? spill_buffer_check(import->staged, err) : error_no_memory(err);
 

@@ -33,8 +33,12 @@ static int64_t confirm(const struct pairing *pairing)
     pairing_gather_stats(pairing, 0, pairing->other->count, &stats);
     bool knows_group = pairing->basis <= PAIRING_SAME_GROUP;
     bool has_few_conflicts = stats.conflicts * (knows_group ? 4 : 16) <= stats.compared;
+    struct shift_score score = pairing_score(pairing, &stats);
 
-    if (stats.pairs && has_few_conflicts && (knows_group || pairing_score(pairing, &stats).steady))
+    pairing->result->offset_ns = score.offset_ns;
+    pairing->result->jitter_ns = score.jitter_ns;
+    pairing->result->length_ns = score.length_ns;
+    if (stats.pairs && has_few_conflicts && (knows_group || score.steady))
         return (int64_t)stats.pairs;
     unpair(pairing, 0, pairing->other->count);
     return 0;
@@ -289,7 +293,9 @@ static const struct shift_score *decisive_by_mean(const shift_list *shifts)
         if (!best || shifts->items[i].mean_score < best->mean_score)
             best = &shifts->items[i];
     }
-    return best && !best->impossible && lead_of(best, shifts) == LEAD_DECISIVE ? best : NULL;
+    if (!best || best->impossible || best->may_be_chance)
+        return NULL;
+    return lead_of(best, shifts) == LEAD_DECISIVE ? best : NULL;
 }
 
 /* Returns the steadiest shift if it has a clear lead. Among several that timing cannot tell apart,
@@ -318,7 +324,7 @@ static const struct shift_score *steadiest(const shift_list *shifts, bool *is_gu
             same = v;
     }
     *is_guess = false;
-    if (best && close == 1 && isfinite(best->score))
+    if (best && close == 1 && isfinite(best->score) && !best->may_be_chance)
         return best;
     if (agreeing == 1)
         return agreed;
@@ -396,7 +402,8 @@ static void check_window(const struct pairing *pairing, size_t at, size_t count,
         pairing->partners[rival->other_at] = (int64_t)rival->first_at;
         return;
     }
-    if (steps->exact || (steps->in_place && !groups_mix) || lead == LEAD_DECISIVE)
+    if (steps->exact || (steps->in_place && !groups_mix) || lead == LEAD_DECISIVE ||
+        pairing->basis == PAIRING_SAME_STEPS)
         return;
     if (steps->holds_all && !steps->in_place &&
         (!steps->steady || (groups_mix && lead == LEAD_SMALL)))
@@ -509,6 +516,8 @@ int64_t pairing_find(const struct rank_ops *first, const struct rank_ops *other,
         return 0;
     if (basis == PAIRING_WHOLE)
         return pair_by_order(&pairing);
+    if (basis == PAIRING_BY_ENDS)
+        return pairing_by_ends(&pairing) ? confirm(&pairing) : 0;
     if (seq_is_counter(first) && seq_is_counter(other))
         pairs = pair_by_numbers(&pairing, label_by_seq, &share_seq, &are_apart);
     /* Sequence numbers count from the group's start. If those of one group do not overlap, equal

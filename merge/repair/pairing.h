@@ -30,9 +30,11 @@ struct rank_ops {
 /* How sure it is, before looking at times, that the two lists belong to one group. */
 enum pairing_basis {
     PAIRING_WHOLE,      /* both hold all operations of one group from its start */
+    PAIRING_SAME_STEPS, /* messages of one group, and equal step numbers are the same step */
     PAIRING_SAME_GROUP, /* the traces name the same group */
     PAIRING_LIKELY,     /* the group is unknown, but each rank has only this list */
     PAIRING_DOUBTFUL,   /* the rank has several, and another group may run in lockstep */
+    PAIRING_BY_ENDS,    /* the group is unknown, but the clocks are taken to agree */
 };
 
 #define PAIRING_NONE (-1)
@@ -47,12 +49,25 @@ struct pairing_result {
     bool *excludes_other;
 
     bool is_guess; /* the times would also fit other pairs */
+
+    /* If there are pairs: the median difference between their ends, the median change in that from
+     * pair to pair, and their median duration. */
+    double offset_ns, jitter_ns, length_ns;
 };
 
 /* Finds the pairs. For messages, `first` must have the sends. The caller allocates the arrays in
  * `result`. Returns the number of pairs, or -1 when out of memory. */
 int64_t pairing_find(const struct rank_ops *first, const struct rank_ops *other,
                      enum pairing_basis basis, struct pairing_result *result);
+
+/* Whether the clocks prove that the nth receive got the nth send: that is possible for all, and the
+ * next send came too late for some. `offset_ns` is the sender's clock minus the receiver's. */
+bool pairing_are_in_order(const struct rank_ops *sends, const struct rank_ops *receives,
+                          int64_t offset_ns);
+
+/* The largest misfit, in jitter or offset, that a member of a group may have if the best has
+ * best_ns. Ranks beyond that are likely to be of another group that runs in lockstep. */
+double pairing_misfit_limit_ns(double best_ns, double length_ns);
 
 /* What one pair implies about the first rank's clock minus the other's. */
 struct pairing_bounds {

@@ -32,7 +32,8 @@ struct pair_stats {
     size_t conflicts; /* comparisons in which no one clock offset fits both pairs */
     size_t samples;   /* comparisons that are recorded below */
     const struct comm_op *last_first, *last_other; /* the pair to compare the next one with */
-    bool zero_is_impossible;                       /* some pair rules out a clock offset of 0 */
+    size_t waits;            /* comparisons in which the starts moved apart, unlike the ends */
+    bool zero_is_impossible; /* some pair rules out a clock offset of 0 */
 
     /* For each sample: how much the difference between the ends changed, and the shorter
      * duration. For each of samples + 1 pairs: that difference, and the size. */
@@ -43,18 +44,20 @@ struct pair_stats {
 /* How well the pairs of one shift fit. Jitter is the change, from pair to pair, in the difference
  * between the partners' ends. Lower scores are better. */
 struct shift_score {
-    size_t first_at, other_at;  /* its first pair */
-    double penalty;             /* a factor for having few samples; the scores include it */
-    double jitter_ns, score;    /* by the median jitter */
-    double mean_ns, mean_score; /* by the mean, which also shows a jump at each step's start */
-    bool steady;                /* the jitter is small enough for true partners */
-    bool exact;                 /* the jitter is within the profiler's own precision */
-    bool clocks_agree;          /* the partners end together by the unaligned clocks */
-    bool in_place;              /* the pairs are possible without moving a clock */
-    bool same_length;           /* it pairs two windows of equal length from start to end */
-    bool holds_all;             /* it rests on collectives that end together on all ranks */
-    bool disputed;              /* only operations of other groups can explain its conflicts */
-    bool impossible;            /* no offset fits, so it only shows how steady chance can be */
+    size_t first_at, other_at;   /* its first pair */
+    double penalty;              /* a factor for having few samples; the scores include it */
+    double jitter_ns, score;     /* by the median jitter */
+    double mean_ns, mean_score;  /* by the mean, which also shows a jump at each step's start */
+    double offset_ns, length_ns; /* the medians of the ends' difference and of the duration */
+    bool may_be_chance;          /* see pairing_score() */
+    bool steady;                 /* the jitter is small enough for true partners */
+    bool exact;                  /* the jitter is within the profiler's own precision */
+    bool clocks_agree;           /* the partners end together by the unaligned clocks */
+    bool in_place;               /* the pairs are possible without moving a clock */
+    bool same_length;            /* it pairs two windows of equal length from start to end */
+    bool holds_all;              /* it rests on collectives that end together on all ranks */
+    bool disputed;               /* only operations of other groups can explain its conflicts */
+    bool impossible;             /* no offset fits, so it only shows how steady chance can be */
 };
 
 /* An operation's index with its sort key. Those with equal label and signature form a class. */
@@ -92,6 +95,9 @@ void pairing_gather_stats(const struct pairing *pairing, size_t from, size_t cou
 /* If the lists may mix groups, unpairs the operations that seem to be of a group without the other
  * rank, and flags them in `excluded` unless that is NULL. Returns false when out of memory. */
 bool pairing_drop_other_groups(const struct pairing *pairing, bool *excluded);
+
+/* Pairs the operations that end closest together by the clocks. Returns whether most have one. */
+bool pairing_by_ends(const struct pairing *pairing);
 
 /* These order by class, and the second then by index. */
 int pairing_compare_classes(const struct labelled_op *a, const struct labelled_op *b);

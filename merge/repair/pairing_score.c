@@ -49,14 +49,17 @@ uint64_t pairing_signature(const struct pairing *pairing, const struct comm_op *
     enum op op = operation->attrs.op == OP_RECV ? OP_SEND : operation->attrs.op;
     bool sized = op == OP_ALLREDUCE || op == OP_BROADCAST || op == OP_REDUCE || op == OP_SEND;
 
-    return (uint64_t)(pairing->compares_sizes && sized ? operation->attrs.bytes : 0) << 8 | op;
+    uint64_t size = (uint64_t)(pairing->compares_sizes && sized ? operation->attrs.bytes : 0);
+
+    return (size ^ (uint64_t)operation->attrs.function << 24) << 8 | op;
 }
 
 bool pairing_are_alike(const struct pairing *pairing, const struct comm_op *a,
                        const struct comm_op *b)
 {
     return pairing_signature(pairing, a) == pairing_signature(pairing, b) ||
-           (a->attrs.op == b->attrs.op && MIN(a->attrs.bytes, b->attrs.bytes) < 0);
+           (a->attrs.op == b->attrs.op && a->attrs.function == b->attrs.function &&
+            MIN(a->attrs.bytes, b->attrs.bytes) < 0);
 }
 
 bool pairing_are_compatible(const struct comm_op *a, const struct comm_op *b,
@@ -101,6 +104,9 @@ void pairing_add_pair(struct pair_stats *stats, const struct comm_op *a, const s
         return;
     stats->changes[stats->samples] =
         fabs((double)bounds.ends_ns - (double)pairing_bounds(a_before, b_before).ends_ns);
+    stats->waits += fabs((double)(a->start_ns - b->start_ns) -
+                         (double)(a_before->start_ns - b_before->start_ns)) >
+                    stats->changes[stats->samples] + STAMP_ERROR_NS;
     stats->lengths[stats->samples] = (double)MIN(a->end_ns - a->start_ns, b->end_ns - b->start_ns);
     stats->ends[++stats->samples] = (double)bounds.ends_ns;
     stats->sizes[stats->samples] = a->attrs.bytes;
@@ -117,6 +123,13 @@ double pairing_jitter_limit_ns(const struct pairing *pairing, double length_ns)
         return fmax(THREAD_JITTER_NS, length_ns / 4);
     return pairing->basis == PAIRING_DOUBTFUL ? fmax(STAMP_ERROR_NS / 2.0, length_ns / 50)
                                               : fmax(STAMP_ERROR_NS, length_ns / 4);
+}
+
+double pairing_misfit_limit_ns(double best_ns, double length_ns)
+{
+    double usual_ns = fmax(STAMP_ERROR_NS / 2.0, length_ns / 50);
+
+    return fmax(4 * best_ns, fmin(usual_ns, 16 * (best_ns + NOISE_NS)));
 }
 
 /* The median jitter between pairs of equal size, or infinity if too few sizes recur. In a tree or a
@@ -159,8 +172,15 @@ struct shift_score pairing_score(const struct pairing *pairing, struct pair_stat
     for (size_t i = 0; i < stats->samples; i++)
         mean_ns += stats->changes[i] / samples;
     double robust_ns = samples < MIN_SAMPLES_FOR_MEDIAN ? mean_ns : jitter_ns;
+    /* A buffered send ends long before its receive, and some other send may end at a steady
+     * distance from that receive. Steady ends prove something only if one side waits for the
+     * other. */
+    bool is_send = stats->last_first && stats->last_first->attrs.op == OP_SEND;
 
     return (struct shift_score){
+        .offset_ns = offset_ns,
+        .length_ns = length_ns,
+        .may_be_chance = is_send && !clocks_agree && stats->waits * 4 <= stats->samples,
         .penalty = penalty,
         .jitter_ns = robust_ns,
         .score = (robust_ns + NOISE_NS) * penalty,

@@ -46,4 +46,11 @@ void repair_watch_live(struct live *live, const struct trace *trace, struct even
 int repair_deliver(struct import *import, const struct live *live, const struct event_sink *sink,
                    struct error *err);
 
+/* Helpers of repair_deliver(). The first reads a source's operations into import->ops, in the order
+ * of their events. The second copies what was inferred about one into its event, for the
+ * matcher. */
+int repair_load_operations(struct import *import, const struct import_source *source,
+                           struct error *err);
+void repair_describe_operation(const struct comm_op *operation, struct event *event);
+
 #endif

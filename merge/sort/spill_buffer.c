@@ -202,11 +202,22 @@ void spill_buffer_replace(struct spill_buffer *spill, int64_t offset, const void
         memcpy(spill->tail.data + (offset - spill->file_bytes), bytes, size_bytes);
         return;
     }
-    if (lseek(spill->fd, offset, SEEK_SET) < 0 ||
-        file_write_all(spill->fd, bytes, size_bytes) < 0 || lseek(spill->fd, 0, SEEK_END) < 0)
-        spill->failure = errno;
-    for (size_t i = 0; i < WINDOWS; i++)
-        spill->windows[i].bytes.size = 0;
+    for (size_t done = 0; done < size_bytes && !spill->failure;) {
+        ssize_t written = pwrite(spill->fd, (const char *)bytes + done, size_bytes - done,
+                                 offset + (int64_t)done);
+
+        if (written > 0)
+            done += (size_t)written;
+        else if (!written || errno != EINTR)
+            spill->failure = written ? errno : ENOSPC;
+    }
+    for (struct read_window *window = spill->windows; window < spill->windows + WINDOWS; window++) {
+        if (holds(window, offset, size_bytes))
+            memcpy(window->bytes.data + (offset - window->offset), bytes, size_bytes);
+        else if (offset < window->offset + (int64_t)window->bytes.size &&
+                 window->offset < offset + (int64_t)size_bytes)
+            window->bytes.size = 0;
+    }
 }
 
 int spill_buffer_check(const struct spill_buffer *spill, struct error *err)

@@ -9,6 +9,11 @@
 /* If the header names a rank, only this many slices are checked for a rank of their own. */
 #define PROBED_SLICES 64
 
+/* In arguments, PyTorch cuts a list of over 30 numbers short, with "..." after 29 or 30. */
+#define MEMBERS_KEPT 29
+
+#define DIGITS "0123456789"
+
 struct kineto {
     int64_t slices, ranked_slices;
     int64_t pid;
@@ -48,6 +53,59 @@ static int64_t rank_or(const struct json_value *value, int64_t otherwise)
     return number >= 0 && number < JOB_MAX_RANKS ? number : otherwise;
 }
 
+/* Hashes a list of ranks. Only the numbers count, since PyTorch's versions space them differently,
+ * and only those that a kernel's arguments are sure to have. */
+static uint64_t hash_members(const char *members)
+{
+    uint64_t hash = 0;
+
+    for (int i = 0; i < MEMBERS_KEPT && *(members += strcspn(members, DIGITS)); i++)
+        hash = hash_pair(hash, (uint64_t)text_take_number(&members));
+    return hash;
+}
+
+/* Returns an id for a process group that all its ranks agree on, or 0. */
+static uint64_t id_of_group(struct chrome *chrome, const struct json_value *name,
+                            const struct json_value *description, const struct json_value *ranks,
+                            int64_t size)
+{
+    uint64_t members = hash_members(chrome_text(chrome, ranks));
+    int64_t world_size = chrome->import->source->world_size;
+    bool is_default = json_text_is(name, "0") || json_text_is(description, "default_pg");
+
+    if (is_default && (!size || !world_size || size == world_size))
+        return comm_world(LIBRARY_NCCL);
+    if (!*chrome_text(chrome, name) && !members)
+        return 0;
+    return comm_group(LIBRARY_NCCL, hash_pair(hash_string(chrome_text(chrome, name)), members));
+}
+
+static uint32_t name_of_group(struct chrome *chrome, const struct json_value *description)
+{
+    return json_text_is(description, "undefined") ? 0
+                                                  : json_name(&chrome->trace->names, description);
+}
+
+/* Adds one of the process groups that the header lists. Some versions leave out the members of a
+ * group of all ranks. */
+static void take_listed_group(struct chrome *chrome, const struct json_value *group)
+{
+    struct import *import = chrome->import;
+    const struct json_value *name = json_member(group, "pg_name");
+    const struct json_value *description = json_member(group, "pg_desc");
+    struct listed_group listed = {.name = name_of_group(chrome, description)};
+    bool ok = true;
+
+    JSON_EACH (member, json_member(group, "ranks"))
+        ok &= rank_or(member, -1) < 0 || ARRAY_PUSH(listed.ranks, (int32_t)rank_or(member, -1));
+    int64_t size = json_number_or(json_member(group, "pg_size"), (int64_t)listed.ranks.count);
+
+    listed.is_world = size == import->source->world_size;
+    listed.id = id_of_group(chrome, name, description, json_member(group, "ranks"), size);
+    ok &= listed_groups_add(import, &listed);
+    import->trace->failed |= !ok;
+}
+
 static void take_key(struct chrome *chrome, const char *key, const struct json_value *value)
 {
     struct import_source *source = chrome->import->source;
@@ -65,34 +123,8 @@ static void take_key(struct chrome *chrome, const char *key, const struct json_v
     JSON_EACH (group, groups) {
         int64_t size = json_number_or(json_member(group, "pg_size"), 0);
         source->only_world &= size == source->world_size || size == 1;
+        take_listed_group(chrome, group);
     }
-}
-
-/* Hashes a list of ranks. Only the numbers count, since PyTorch's versions space them
- * differently. */
-static uint64_t hash_members(const char *members)
-{
-    uint64_t hash = 0;
-
-    while (*(members += strcspn(members, "0123456789")))
-        hash = hash_pair(hash, (uint64_t)text_take_number(&members));
-    return hash;
-}
-
-/* Returns an id for the collective's process group that all its ranks agree on, or 0. */
-static uint64_t group_of(struct chrome *chrome, const struct json_value *args, int64_t size)
-{
-    const struct json_value *name = json_member(args, "Process Group Name");
-    uint64_t members = hash_members(chrome_text(chrome, json_member(args, "Process Group Ranks")));
-    int64_t world_size = chrome->import->source->world_size;
-    bool is_default = json_text_is(name, "0") ||
-                      json_text_is(json_member(args, "Process Group Description"), "default_pg");
-
-    if (is_default && (!size || !world_size || size == world_size))
-        return comm_world(LIBRARY_NCCL);
-    if (!*chrome_text(chrome, name) && !members)
-        return 0;
-    return comm_group(LIBRARY_NCCL, hash_pair(hash_string(chrome_text(chrome, name)), members));
 }
 
 /* Returns the collective's sequence number, or -1. Versions without "Seq" have it as the second of
@@ -105,6 +137,54 @@ static int64_t seq_of(struct chrome *chrome, const struct json_value *args)
         return MAX(json_number_or(json_member(args, "Seq"), -1), -1);
     second += 1 + strspn(second + 1, " \t\r\n\"");
     return text_take_number(&second);
+}
+
+/* Returns this rank's place in the collective's group, or -1. */
+static int64_t place_in_group(struct chrome *chrome, const struct json_value *args)
+{
+    const char *members = chrome_text(chrome, json_member(args, "Process Group Ranks"));
+    int64_t rank = rank_or(json_member(args, "rank"), import_main_process(chrome->import)->rank);
+
+    for (int64_t place = 0; *(members += strcspn(members, DIGITS)); place++) {
+        if (text_take_number(&members) == rank)
+            return place;
+    }
+    return rank_or(json_member(args, "Rank"), -1);
+}
+
+/* Returns how many elements of one side of an all-to-all belong to other ranks, or -1. Split sizes
+ * count rows and not elements, so only their proportions are used. */
+static double elements_of_others(struct chrome *chrome, const struct json_value *args,
+                                 const char *splits_key, const char *count_key)
+{
+    int64_t own_place = place_in_group(chrome, args);
+    const char *splits = chrome_text(chrome, json_member(args, splits_key));
+    double all = 0, others = 0;
+    int64_t place = 0;
+
+    if (strstr(splits, "..."))
+        return -1;
+    for (; *(splits += strcspn(splits, DIGITS)); place++) {
+        double rows = (double)text_take_number(&splits);
+
+        all += rows;
+        others += place == own_place ? 0 : rows;
+    }
+    if (own_place < 0 || own_place >= place || all <= 0)
+        return -1;
+    return (double)json_number_or(json_member(args, count_key), -1) * others / all;
+}
+
+/* Sets moved_bytes to the larger of what the rank sends to others and receives from them. */
+static void take_splits(struct chrome *chrome, const struct json_value *args,
+                        struct comm_attrs *attrs, int element_bytes)
+{
+    double sent = elements_of_others(chrome, args, "In split size", "In msg nelems");
+    double received = elements_of_others(chrome, args, "Out split size", "Out msg nelems");
+
+    if (MAX(sent, received) >= 0)
+        attrs->moved_bytes =
+            (int64_t)MIN(MAX(sent, received) * element_bytes + 0.5, (double)attrs->bytes);
 }
 
 /* Reads the arguments of an NCCL kernel or of its record_param_comms operator, which are the
@@ -121,12 +201,24 @@ static void take_collective(struct chrome *chrome, struct chrome_event *event)
         return;
     int64_t count = MAX(json_number_or(json_member(args, "In msg nelems"), -1),
                         json_number_or(json_member(args, "Out msg nelems"), -1));
-    int64_t element_bytes = comm_type_bytes(chrome_text(chrome, json_member(args, "dtype")));
+    int element_bytes = comm_type_bytes(chrome_text(chrome, json_member(args, "dtype")));
 
     if (count >= 0 && count < INT64_C(1) << 45 && element_bytes)
         attrs.bytes = count * element_bytes;
     attrs.group_size = (int32_t)rank_or(json_member(args, "Group size"), 0);
-    attrs.group = group_of(chrome, args, attrs.group_size);
+    const struct json_value *description = json_member(args, "Process Group Description");
+
+    attrs.group = id_of_group(chrome, json_member(args, "Process Group Name"), description,
+                              json_member(args, "Process Group Ranks"), attrs.group_size);
+    attrs.group_name = name_of_group(chrome, description);
+    if (attrs.op == OP_ALLTOALL && attrs.bytes >= 0)
+        take_splits(chrome, args, &attrs, element_bytes);
+    if (op_family(attrs.op) == FAMILY_MESSAGE) {
+        const char *key = attrs.op == OP_SEND ? "Dst Rank" : "Src Rank";
+
+        attrs.peer = (int32_t)rank_or(json_member(args, key), -1);
+        attrs.peer_is_global = attrs.peer >= 0;
+    }
     attrs.seq = seq_of(chrome, args);
     event->attrs = attrs;
     event->has_attrs = true;

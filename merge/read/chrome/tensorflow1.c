@@ -176,6 +176,8 @@ static void finish(struct chrome *chrome)
 {
     struct tensorflow1 *state = chrome->state;
 
+    /* A task's GPUs have no steps or collectives of their own. */
+    chrome->import->source->keeps_gpus_together = true;
     map_free_with_values(&state->devices);
     map_free(&state->tasks);
     map_free(&state->received);

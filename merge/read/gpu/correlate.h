@@ -51,6 +51,13 @@ static inline bool has_field(const struct event *event, enum field field)
     return fields_has(&event->fields, field);
 }
 
+/* Whether the event is a kernel of NCCL itself, and not of another library that communicates. */
+static inline bool is_kernel_of_nccl(struct trace *trace, const struct event *event)
+{
+    return event->category == CATEGORY_KERNEL && trace_is_nccl_kernel(trace, event->name) &&
+           !trace_comm_kernel(trace, event->name).series;
+}
+
 /* Returns a key for the event's process, with its rank in the high 32 bits. Correlation ids and
  * device numbers are unique only within a process. */
 static inline uint64_t correlate_process(const struct trace *trace, const struct event *event)

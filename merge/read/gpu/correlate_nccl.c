@@ -123,8 +123,7 @@ static int take_nccl_event(struct nccl_correlator *nccl, const struct event *eve
 
 int nccl_correlator_take(struct nccl_correlator *nccl, const struct event *event, struct error *err)
 {
-    bool is_kernel =
-        event->category == CATEGORY_KERNEL && trace_is_nccl_kernel(nccl->trace, event->name);
+    bool is_kernel = is_kernel_of_nccl(nccl->trace, event);
 
     if (!is_kernel && event->category != CATEGORY_NCCL && event->category != CATEGORY_TRACER)
         return 0;

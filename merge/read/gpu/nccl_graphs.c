@@ -55,9 +55,7 @@ static uint64_t node_key(const struct nccl_node *node)
 
 static bool learn_node(struct nccl_graphs *graphs, const struct event *kernel)
 {
-    /* Kernels of other libraries also count as communication, but are not NCCL's nodes. */
-    if (!has_field(kernel, FIELD_GRAPH_NODE) ||
-        !strstr(trace_name(graphs->trace, kernel->name), "nccl"))
+    if (!has_field(kernel, FIELD_GRAPH_NODE))
         return true;
     struct nccl_node node = node_of(graphs->trace, kernel);
 

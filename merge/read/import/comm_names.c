@@ -60,6 +60,20 @@ enum op comm_op_in(const char *name)
     return OP_NONE;
 }
 
+void comm_attrs_from_name(struct comm_attrs *attrs, struct trace *trace, uint32_t name)
+{
+    struct comm_kernel known = trace_comm_kernel(trace, name);
+
+    attrs->series = known.series;
+    attrs->function = known.function;
+    attrs->pairs_by_ends = known.op == OP_COLLECTIVE;
+    attrs->op = known.op ? known.op : comm_op_in(trace_name(trace, name));
+    if (attrs->op == OP_ALLTOALL && attrs->is_batch)
+        attrs->op = OP_SEND;
+    else if (op_family(attrs->op) != FAMILY_COLLECTIVE)
+        attrs->op = OP_COLLECTIVE;
+}
+
 bool comm_parse_range(struct comm_attrs *attrs, const char *name)
 {
     attrs->op = comm_op_in(name);

@@ -7,15 +7,43 @@
 /* How many ranges before a launch are checked for containing it. They nest only a few deep. */
 #define HINTS_SEARCHED 16
 
+struct comm_op comm_op_of_kernel(const struct event *kernel, int64_t event_at)
+{
+    struct comm_op operation = {
+        .attrs = COMM_ATTRS_NONE,
+        .start_ns = kernel->start_ns,
+        .end_ns = kernel->end_ns,
+        .launch_ns = UNKNOWN,
+        .step = -1,
+        .event_at = event_at,
+        .number = -1,
+        .launch = (uint64_t)fields_get(&kernel->fields, FIELD_CORRELATION, 0),
+        .thread = kernel->track,
+        .device = (int32_t)fields_get(&kernel->fields, FIELD_DEVICE, 0),
+        .library = LIBRARY_NCCL,
+    };
+
+    operation.attrs.handle = trace_gpu_place(kernel);
+    return operation;
+}
+
 bool comm_ops_take(struct import *import, const struct event *event, const struct comm_attrs *attrs,
                    int64_t event_at)
 {
     struct trace *trace = import->trace;
     bool is_kernel = event->category == CATEGORY_KERNEL;
 
-    if (is_kernel ? trace_is_nccl_kernel(trace, event->name) : attrs && attrs->is_own) {
+    if (is_kernel && trace_is_nccl_kernel(trace, event->name)) {
+        struct comm_op operation = comm_op_of_kernel(event, event_at);
+
+        if (attrs)
+            operation.attrs = *attrs;
+        operation.attrs.handle = trace_gpu_place(event);
+        return ARRAY_PUSH(import->ops, operation);
+    }
+    if (!is_kernel && attrs && attrs->is_own) {
         struct comm_op operation = {
-            .attrs = attrs ? *attrs : COMM_ATTRS_NONE,
+            .attrs = *attrs,
             .start_ns = event->start_ns,
             .end_ns = event->end_ns,
             .launch_ns = event->start_ns,
@@ -25,20 +53,18 @@ bool comm_ops_take(struct import *import, const struct event *event, const struc
             .library = match_library(trace, event),
         };
 
-        if (is_kernel) {
-            operation.launch_ns = UNKNOWN;
-            operation.launch = (uint64_t)fields_get(&event->fields, FIELD_CORRELATION, 0);
-            operation.device = (int32_t)fields_get(&event->fields, FIELD_DEVICE, 0);
-            operation.attrs.handle = trace_gpu_place(event);
-        }
         return ARRAY_PUSH(import->ops, operation);
     }
     int64_t step = step_of(trace, event);
 
     if (is_kernel || (step < 0 && !attrs))
         return true;
-    struct comm_hint hint = {attrs ? *attrs : COMM_ATTRS_NONE, event->start_ns, event->end_ns, step,
-                             event->track};
+    struct comm_hint hint = {attrs ? *attrs : COMM_ATTRS_NONE,
+                             event->start_ns,
+                             event->end_ns,
+                             step,
+                             event->track,
+                             false};
 
     return step >= 0 ? ARRAY_PUSH(import->steps, hint) : ARRAY_PUSH(import->hints, hint);
 }
@@ -122,11 +148,16 @@ static void fill_gaps(struct comm_attrs *attrs, const struct comm_attrs *more)
     }
     if (!attrs->group)
         attrs->group = more->group;
+    if (!attrs->group_name)
+        attrs->group_name = more->group_name;
+    if (attrs->moved_bytes < 0)
+        attrs->moved_bytes = more->moved_bytes;
     if (!attrs->group_size)
         attrs->group_size = more->group_size;
     if (attrs->seq < 0)
         attrs->seq = more->seq;
-    if (attrs->peer < 0 && attrs->op == more->op) {
+    if (attrs->op == more->op && (attrs->peer < 0 || more->peer_is_global)) {
+        attrs->peer_is_global = more->peer_is_global;
         attrs->self = more->self;
         attrs->peer = more->peer;
     }
@@ -134,13 +165,15 @@ static void fill_gaps(struct comm_attrs *attrs, const struct comm_attrs *more)
 
 static void apply_hints(const struct import *import, struct comm_op *operation)
 {
-    const struct comm_hint *hints = import->hints.items;
+    struct comm_hint *hints = import->hints.items;
     size_t end = count_before(hints, import->hints.count, operation->thread, operation->launch_ns);
 
     for (size_t i = end;
          i-- > 0 && end - i <= HINTS_SEARCHED && hints[i].thread == operation->thread;) {
-        if (hints[i].end_ns > operation->launch_ns)
-            fill_gaps(&operation->attrs, &hints[i].attrs);
+        if (hints[i].end_ns <= operation->launch_ns)
+            continue;
+        fill_gaps(&operation->attrs, &hints[i].attrs);
+        hints[i].has_kernel = true;
     }
 }
 
@@ -155,19 +188,13 @@ static int64_t step_at(const struct import *import, const struct comm_op *operat
                : -1;
 }
 
-/* Takes the operation from the kernel's name. That is the last resort, since one NCCL kernel serves
- * several operations. */
 static void name_by_kernel(struct import *import, struct comm_op *operation)
 {
     int64_t at = operation->event_at;
     struct event kernel;
 
     if (spill_buffer_next_event(import->staged, &at, &kernel))
-        operation->attrs.op = comm_op_in(trace_name(import->trace, kernel.name));
-    if (operation->attrs.op == OP_ALLTOALL && operation->attrs.is_batch)
-        operation->attrs.op = OP_SEND;
-    else if (op_family(operation->attrs.op) != FAMILY_COLLECTIVE)
-        operation->attrs.op = OP_COLLECTIVE;
+        comm_attrs_from_name(&operation->attrs, import->trace, kernel.name);
 }
 
 static void complete(struct import *import, struct comm_op *operation)
@@ -187,18 +214,88 @@ static void complete(struct import *import, struct comm_op *operation)
         attrs->self = attrs->peer = -1;
 }
 
+static int compare_launches(const void *left, const void *right)
+{
+    const struct comm_op *a = left, *b = right;
+
+    return a->launch_ns != b->launch_ns ? COMPARE(a->launch_ns, b->launch_ns)
+                                        : COMPARE(a->event_at, b->event_at);
+}
+
+static bool is_message(const struct comm_attrs *attrs)
+{
+    return op_family(attrs->op) == FAMILY_MESSAGE;
+}
+
+/* Whether the operation is a kernel of NCCL that may carry a batch of messages. Without arguments,
+ * that looks like an all-to-all. */
+static bool may_be_batch(const struct comm_op *operation)
+{
+    const struct comm_attrs *attrs = &operation->attrs;
+
+    if (operation->library != LIBRARY_NCCL || operation->launch_ns == UNKNOWN || attrs->series)
+        return false;
+    if (is_message(attrs))
+        return attrs->is_batch && attrs->peer < 0;
+    return (attrs->op == OP_ALLTOALL || attrs->op == OP_COLLECTIVE) && attrs->bytes < 0;
+}
+
+/* Finds the calls of a batch: the sends and receives on the launching thread that have launched
+ * nothing, since the last call that did. Returns the first, and sets *end. */
+static size_t find_batch(const struct import *import, const struct comm_op *kernel, size_t *end)
+{
+    const struct comm_hint *hints = import->hints.items;
+    size_t first = count_before(hints, import->hints.count, kernel->thread, kernel->launch_ns);
+
+    while (first && hints[first - 1].thread == kernel->thread &&
+           hints[first - 1].end_ns > kernel->launch_ns)
+        first--;
+    *end = first;
+    while (first && hints[first - 1].thread == kernel->thread && !hints[first - 1].has_kernel &&
+           is_message(&hints[first - 1].attrs))
+        first--;
+    return first;
+}
+
+/* Replaces the kernel of a batch_isend_irecv by an operation for each of its messages. Kernels must
+ * come in the order of their launches. Returns false when out of memory. */
+static bool unpack_batch(struct import *import, size_t index)
+{
+    struct comm_op kernel = import->ops.items[index];
+    size_t end = 0, first = may_be_batch(&kernel) ? find_batch(import, &kernel, &end) : 0;
+
+    for (size_t at = first; at < end;) {
+        struct comm_hint *call = &import->hints.items[at];
+        struct comm_op message = kernel;
+
+        message.attrs = call->attrs;
+        message.launch_ns = call->start_ns;
+        call->has_kernel = true;
+        /* A range such as "nccl:send 0->1" inside the call is the same message. */
+        for (at++; at < end && import->hints.items[at].start_ns < call->end_ns; at++) {
+            fill_gaps(&message.attrs, &import->hints.items[at].attrs);
+            import->hints.items[at].has_kernel = true;
+        }
+        if (call == &import->hints.items[first])
+            import->ops.items[index] = message;
+        else if (!ARRAY_PUSH(import->ops, message))
+            return false;
+    }
+    return true;
+}
+
 /* Returns 0 if the two operations belong in one list. */
 static int compare_lists(const struct comm_op *a, const struct comm_op *b)
 {
-    bool is_message = op_family(a->attrs.op) == FAMILY_MESSAGE;
     const uint64_t parts[][2] = {
         {a->process, b->process},
         {(uint64_t)a->device, (uint64_t)b->device},
         {a->library, b->library},
         {a->attrs.group, b->attrs.group},
         {a->attrs.handle, b->attrs.handle},
+        {a->attrs.series, b->attrs.series},
         {op_family(a->attrs.op), op_family(b->attrs.op)},
-        {is_message * a->attrs.op, is_message * b->attrs.op},
+        {is_message(&a->attrs) * a->attrs.op, is_message(&a->attrs) * b->attrs.op},
         {(uint64_t)a->attrs.peer, (uint64_t)b->attrs.peer},
         {(uint64_t)a->attrs.tag, (uint64_t)b->attrs.tag},
     };
@@ -217,11 +314,14 @@ static int compare_operations(const void *left, const void *right)
 
     if (order)
         return order;
-    return a->start_ns != b->start_ns ? COMPARE(a->start_ns, b->start_ns)
-                                      : COMPARE(a->event_at, b->event_at);
+    if (a->start_ns != b->start_ns)
+        return COMPARE(a->start_ns, b->start_ns);
+    /* The messages of one batch are in the order of their calls. */
+    return a->event_at != b->event_at ? COMPARE(a->event_at, b->event_at)
+                                      : COMPARE(a->launch_ns, b->launch_ns);
 }
 
-static bool stage(struct import *import)
+bool comm_ops_stage(struct import *import)
 {
     struct import_source *source = import->source;
     const struct comm_op *all = import->ops.items;
@@ -257,7 +357,7 @@ static void order_steps(struct import *import)
     ARRAY_SORT(import->steps, compare_hints);
 }
 
-bool comm_ops_finish(struct import *import)
+bool comm_ops_complete(struct import *import)
 {
     size_t kept = 0;
 
@@ -274,7 +374,12 @@ bool comm_ops_finish(struct import *import)
     find_launches(import);
     for (size_t i = 0; i < kept; i++)
         complete(import, &import->ops.items[i]);
-    return stage(import);
+    ARRAY_SORT(import->ops, compare_launches);
+    for (size_t i = 0; i < kept; i++) {
+        if (!unpack_batch(import, i))
+            return false;
+    }
+    return true;
 }
 
 void comm_ops_rebase(struct import *import, struct import_source *source, int64_t base_ns)

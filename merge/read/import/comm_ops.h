@@ -16,15 +16,21 @@ struct comm_attrs {
     bool bytes_are_part; /* for an all-gather, `bytes` is one rank's part */
     bool is_batch;       /* it is several sends and receives, so its kernel is no all-to-all */
     bool end_is_unseen;  /* the slice is only the call that began it */
+    bool peer_is_global; /* `peer` is a rank of the job, and `self` is not set */
+    bool pairs_by_ends;  /* nothing but ending together shows that it has partners */
     int64_t bytes, seq;  /* -1 if unknown */
-    uint64_t group;      /* an id that all its ranks agree on, or 0 */
-    uint64_t handle;     /* if there is none: what tells this rank's groups apart */
-    int32_t group_size;  /* or 0 */
-    int32_t self, peer;  /* ranks in the group, or -1 */
+    int64_t moved_bytes; /* of an all-to-all: what this rank exchanges with others; or -1 */
+    uint32_t series, function; /* as in struct comm_kernel, or 0 */
+    uint32_t group_name;       /* a name id, or 0 */
+    uint64_t group;            /* an id that all its ranks agree on, or 0 */
+    uint64_t handle;           /* if there is none: what tells this rank's groups apart */
+    int32_t group_size;        /* or 0 */
+    int32_t self, peer;        /* ranks in the group, or -1 */
     int32_t tag;
 };
 
-#define COMM_ATTRS_NONE ((struct comm_attrs){.bytes = -1, .seq = -1, .self = -1, .peer = -1})
+#define COMM_ATTRS_NONE \
+    ((struct comm_attrs){.bytes = -1, .seq = -1, .moved_bytes = -1, .self = -1, .peer = -1})
 
 /* These return a `group`: that of all ranks, and that for a key which all members agree on. */
 uint64_t comm_world(enum library library);
@@ -74,15 +80,26 @@ struct comm_hint {
     struct comm_attrs attrs;
     int64_t start_ns, end_ns, step;
     uint32_t thread;
+    bool has_kernel; /* an NCCL kernel was launched inside it, or has taken it into its batch */
 };
 
-/* Must see every slice. This and the next function return false when out of memory. */
+/* Returns a kernel's operation, of which nothing is known yet but its place and times. */
+struct comm_op comm_op_of_kernel(const struct event *kernel, int64_t event_at);
+
+/* Sets what a kernel's name says about it. That is the last resort, since one NCCL kernel serves
+ * several operations. */
+void comm_attrs_from_name(struct comm_attrs *attrs, struct trace *trace, uint32_t name);
+
+/* Must see every slice. This and the next two functions return false when out of memory. */
 bool comm_ops_take(struct import *import, const struct event *event, const struct comm_attrs *attrs,
                    int64_t event_at);
 
-/* Completes the source's operations from their launches and the ranges around those, stages them,
- * and adds their lists to the import. */
-bool comm_ops_finish(struct import *import);
+/* Completes the source's operations from their launches and the ranges around those. A kernel that
+ * carries a batch of messages becomes one operation for each. */
+bool comm_ops_complete(struct import *import);
+
+/* Stages the operations, and adds their lists to the import. */
+bool comm_ops_stage(struct import *import);
 
 /* Changes the base_ns of a finished source, and shifts its operations to match. */
 void comm_ops_rebase(struct import *import, struct import_source *source, int64_t base_ns);

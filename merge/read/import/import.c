@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "merge/read/import/split_gpus.h"
 
 #define STAGED_PERCENT 15
 
@@ -37,8 +38,10 @@ int import_start(struct import *import, struct trace *trace, const struct sort_b
 
 void import_free(struct import *import)
 {
-    for (size_t i = 0; i < import->sources.count; i++)
+    for (size_t i = 0; i < import->sources.count; i++) {
         free(import->sources.items[i].path);
+        free(import->sources.items[i].groups.items);
+    }
     spill_buffer_destroy(import->staged);
     args_free(&import->args);
     free(import->sources.items);
@@ -52,6 +55,9 @@ void import_free(struct import *import)
     free(import->ops.items);
     free(import->hints.items);
     free(import->steps.items);
+    free(import->gpu_uses.items);
+    map_free(&import->use_by_gpu);
+    listed_groups_free(&import->groups);
     buffer_free(&import->description);
 }
 
@@ -73,7 +79,8 @@ int import_begin(struct import *import, const struct input_file *file, struct er
     map_clear(&import->process_by_key);
     map_clear(&import->thread_by_key);
     map_clear(&import->bucket_by_number);
-    import->ops.count = import->hints.count = import->steps.count = 0;
+    map_clear(&import->use_by_gpu);
+    import->ops.count = import->hints.count = import->steps.count = import->gpu_uses.count = 0;
     import_process(import, 0);
     return 0;
 }
@@ -184,6 +191,8 @@ void import_event(struct import *import, struct event *event, const struct comm_
         thread->slice_kind = trace_track_kind(event);
         thread->slice_key = trace_gpu_place(event);
     }
+    if (event->category == CATEGORY_KERNEL)
+        split_gpus_take(import, event);
     if (event->shape == SHAPE_SLICE)
         import->trace->failed |=
             !comm_ops_take(import, event, attrs, spill_buffer_size(import->staged));
@@ -323,9 +332,12 @@ static int finish_source(struct import *import, struct error *err)
     drop_idle_processes(import);
     if (import->trace->texts)
         describe(import);
-    import->trace->failed |= !comm_ops_finish(import);
-    int rc = spill_buffer_check(import->staged, err);
+    import->trace->failed |= !comm_ops_complete(import);
+    int rc = split_gpus(import, err);
 
+    import->trace->failed |= !comm_ops_stage(import);
+    if (rc == 0)
+        rc = spill_buffer_check(import->staged, err);
     return rc < 0 ? rc : trace_check(import->trace, err);
 }
 
@@ -339,6 +351,7 @@ int import_end(struct import *import, int rc, struct error *err)
         import->processes.count = source->first_process;
         import->threads.count = import->first_thread;
         free(source->path);
+        free(source->groups.items);
         import->sources.count--;
     }
     import->source = NULL;

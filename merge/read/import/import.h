@@ -14,6 +14,7 @@
 #include "merge/read/common/damage.h"
 #include "merge/read/common/format.h"
 #include "merge/read/import/comm_ops.h"
+#include "merge/read/import/listed_groups.h"
 
 /* A linear map from one clock's time to the reference clock's. */
 struct clock_line {
@@ -25,13 +26,16 @@ struct clock_line {
 struct import_source {
     char *path;
     const char *format;
-    int64_t base_ns;    /* added to its times to give Unix time, if the file knows that */
-    int64_t world_size; /* or 0 */
-    bool only_world;    /* it is known to have no group smaller than the whole job */
-    bool from_start;    /* it is known to hold every MPI call of its processes */
-    bool one_clock;     /* its processes share one clock, even if their host is unknown */
-    bool partial;       /* its collectives may lack some of their ranks */
-    bool is_opaque;     /* its format does not say which events communicate */
+    int64_t base_ns;          /* added to its times to give Unix time, if the file knows that */
+    int64_t world_size;       /* or 0 */
+    bool only_world;          /* it is known to have no group smaller than the whole job */
+    bool from_start;          /* it is known to hold every MPI call of its processes */
+    bool one_clock;           /* its processes share one clock, even if their host is unknown */
+    bool partial;             /* its collectives may lack some of their ranks */
+    bool is_opaque;           /* its format does not say which events communicate */
+    bool is_one_process;      /* its format has one file for each process, and gives no pid */
+    bool keeps_gpus_together; /* a process is one rank, however many GPUs it has */
+    ARRAY(uint32_t) groups;   /* the process groups that it lists: indexes into import->groups */
     struct damage damage;
 
     /* The rest is set by import_end(). Times are the file's own, without base_ns. */
@@ -44,6 +48,7 @@ struct import_source {
     size_t operation_count;
     size_t first_process, process_count;
     int64_t description; /* the offset of its JSON description in trace->texts */
+    bool has_split_gpus; /* see split_gpus.h */
     bool chosen;         /* it belongs to the run that is to be read */
 };
 
@@ -92,6 +97,13 @@ struct time_bucket {
     int64_t first_ns, last_start_ns, last_ns;
 };
 
+/* The kernels of one process on one GPU. */
+struct gpu_use {
+    size_t process;
+    int64_t device, kernels;
+    double busy_ns;
+};
+
 struct import {
     struct trace *trace;
     const struct sort_budget *budget;
@@ -101,6 +113,8 @@ struct import {
     ARRAY(struct import_process) processes;
     ARRAY(struct import_thread) threads;
     ARRAY(struct comm_list) op_lists;
+    struct listed_groups groups;
+    bool is_aligned; /* all times are on one clock already */
 
     /* Of the source that is being read. */
     struct import_source *source;
@@ -110,6 +124,8 @@ struct import {
     size_t recent_bucket;
     ARRAY(struct comm_op) ops;
     ARRAY(struct comm_hint) hints, steps;
+    ARRAY(struct gpu_use) gpu_uses;
+    struct map use_by_gpu;
     struct buffer description; /* its top-level keys as JSON members, each after a comma */
 };
 

@@ -144,6 +144,14 @@ static void take_gpu_work(struct nsys *nsys, struct db_rows *rows, struct event 
     rows_import(rows, event, NULL);
 }
 
+/* By default, Nsight Systems records a graph's replay as one row and leaves out its kernels. It
+ * gets the name that our probe gives such a replay. */
+static void take_graph(struct nsys *nsys, struct db_rows *rows, struct event *event)
+{
+    event->name = import_name(nsys->import, "CUDA graph");
+    take_gpu_work(nsys, rows, event);
+}
+
 static void take_call(struct nsys *nsys, struct db_rows *rows, struct event *event)
 {
     cupti_rows_describe_call(rows, event, rows_name(rows, "nameId"));
@@ -207,6 +215,7 @@ static const struct nsys_table {
     void (*take)(struct nsys *nsys, struct db_rows *rows, struct event *event);
 } tables[] = {
     {"CUPTI_ACTIVITY_KIND_KERNEL", CATEGORY_KERNEL, take_gpu_work},
+    {"CUPTI_ACTIVITY_KIND_GRAPH_TRACE", CATEGORY_KERNEL, take_graph},
     {"CUPTI_ACTIVITY_KIND_MEMCPY", CATEGORY_GPU_MEMCPY, take_gpu_work},
     {"CUPTI_ACTIVITY_KIND_MEMSET", CATEGORY_GPU_MEMSET, take_gpu_work},
     {"CUPTI_ACTIVITY_KIND_SYNCHRONIZATION", CATEGORY_CUDA_SYNC, take_gpu_work},
