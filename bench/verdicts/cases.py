@@ -92,8 +92,10 @@ class Job:
         return (self.microbatches + self.stages - 1) * self.layers * 3 * self.forward_us
 
     def mean_step(self, step_ends: list[float]) -> float:
-        """Without the first step, which warms up, or PyTorch's second, which records operators."""
-        ends = step_ends[1:] if self.source == "pytorch" else step_ends
+        """Of the steady steps. torch.profiler starts after the warm-up, gpuagent sees it in the
+        first step, and with PyTorch it records operators in the second."""
+        unsteady = {"profiler": 0, "pytorch": 2}.get(self.source, 1)
+        ends = [0, *step_ends][unsteady:]
         return (ends[-1] - ends[0]) / (len(ends) - 1)
 
     def host_of(self, rank: int) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 
 from common import ROOT, mpirun
 from verdicts.cases import Case, Job
-from verdicts.effects import ATTENTION, ATTENTION_SHARE, GRADIENT, PRODUCT, SAVE, Effects
+from verdicts.effects import ATTENTION, ATTENTION_SHARE, GRADIENT, PRODUCT, SAVE, UNMARKED, Effects
 from verdicts.simulator import Run, schedule
 from verdicts.truth import Cost, Truth, truth_of
 
@@ -31,7 +31,8 @@ AWAIT_TIMELINE = "; until [ -e cluster_trace.json.gz ]; do sleep 0.05; done"
 
 
 def plan_of(case: Case, effects: Effects, rank: int, payload_bytes: int) -> Plan:
-    """What one rank sleeps for in each kernel and at each place. A pause without end is None."""
+    """What one rank sleeps for in each kernel and at each place. A pause without end is None.
+    The first step warms up."""
     job = case.job
     stage, at = divmod(rank, job.width)
     ranks = range(stage * job.width, (stage + 1) * job.width)
@@ -47,7 +48,8 @@ def plan_of(case: Case, effects: Effects, rank: int, payload_bytes: int) -> Plan
         ]
 
     def pauses(step: int, place: str) -> list[tuple[str, float | None]]:
-        own = [(name, lengths[at]) for name, lengths in effects.pauses(ranks, step, place)]
+        own = [(UNMARKED, 2 * job.compute_us)] if (step, place) == (0, "layer 0") else []
+        own += [(name, lengths[at]) for name, lengths in effects.pauses(ranks, step, place)]
         return [(name, length if length < math.inf else None) for name, length in own if length]
 
     places = ["input", "end", *(f"layer {number}" for number in range(job.layers))]

@@ -128,7 +128,7 @@ class Stage:
         job, width = run.job, run.job.width
         self.ranks = range(number * width, (number + 1) * width)
         self.layers = range(number * job.layers, (number + 1) * job.layers)
-        self.host: Times = [1000.0] * width
+        self.host: Times = [100.0] * width
         self.gpu: Times = self.host
         self.previous_step_ends: Times = self.host
         self.streams: dict[int, Times] = {}
@@ -448,7 +448,6 @@ class Run:
     def train(self) -> None:
         self.step_starts.append([stage.keep(stage.host) for stage in self.stages])
         for stage in self.stages:
-            # torch.profiler skips the first steps, but gpuagent sees the job warm up.
             if self.step == 0 and self.job.source == "timeline":
                 stage.work(0.1 * self.job.compute_us, 2 * self.job.compute_us)
         self.run_passes()
