@@ -34,7 +34,7 @@ struct utilization_meter {
     struct map use_by_name; /* the index in result.kernels, plus one */
     uint64_t *devices;      /* by rank: a bit for each GPU that ran its kernels */
     struct step_window last_step;
-    bool is_mig, kernels_have_flops;
+    bool is_mig, kernels_have_flops, has_empty_graphs;
 
     /* Sums over the counted steps. */
     flops_sum flops[PRECISION_UNKNOWN + 1];
@@ -136,6 +136,8 @@ int utilization_add_match(struct utilization_meter *meter, const struct match *m
         if (event_is_cuda_call(&match->members[i].event))
             call = &match->members[i].event;
     }
+    if (call && match->count == 1 && strstr(trace_name(meter->trace, call->name), "GraphLaunch"))
+        meter->has_empty_graphs = true;
     for (size_t i = 0; rc == 0 && call && i < match->count; i++) {
         const struct event *event = &match->members[i].event;
         const struct kernel_use *use = computes(meter, event) ? use_of(meter, event->name) : NULL;
@@ -355,8 +357,12 @@ static void sum_up(struct utilization_meter *meter)
 {
     struct utilization *result = &meter->result;
     double gpus = count_steps_and_gpus(meter), uncounted = sum_kernels(result);
+    double unrecorded = utilization_mean_ns(meter->model, PART_UNRECORDED) /
+                        fmax(utilization_compute_ns(meter->model), 1);
     flops_sum flops = 0;
 
+    if (meter->has_empty_graphs)
+        uncounted = fmax(uncounted, unrecorded);
     for (size_t i = 0; i < ARRAY_LEN(meter->flops); i++)
         flops += meter->flops[i];
     result->note = explain_flops(meter, flops, uncounted);
@@ -374,6 +380,9 @@ static void sum_up(struct utilization_meter *meter)
         result->peak_flops_per_s = NAN;
         result->note = "The FLOPs exceed the GPU's peak, so they include work that was skipped, "
                        "such as the masked half of causal attention.";
+    } else if (unrecorded > MAX_UNCOUNTED_SHARE && !meter->model->has_gpu_gaps) {
+        result->note = "The rate is a lower bound, since the GPU also ran work from before the "
+                       "trace. Record more steps.";
     } else if (uncounted > MAX_UNCOUNTED_SHARE / 10) {
         result->note = "The FLOPs leave out custom operators and CUDA graphs, which have up to a "
                        "tenth of the products' time.";
@@ -404,16 +413,18 @@ int utilization_finish(struct utilization_meter *meter, struct error *err)
     return 0;
 }
 
-double utilization_compute_ns(const struct step_model *model)
+double utilization_mean_ns(const struct step_model *model, enum step_part part)
 {
     double sum_ns = 0;
 
-    for (size_t i = 0; i < model->rank_count; i++) {
-        const int64_t *parts = model->ranks[i].parts;
-
-        sum_ns += (double)(parts[PART_COMPUTE] + parts[PART_OVERLAP]);
-    }
+    for (size_t i = 0; i < model->rank_count; i++)
+        sum_ns += (double)model->ranks[i].parts[part];
     return sum_ns / (double)MAX(model->active_ranks, 1);
+}
+
+double utilization_compute_ns(const struct step_model *model)
+{
+    return utilization_mean_ns(model, PART_COMPUTE) + utilization_mean_ns(model, PART_OVERLAP);
 }
 
 double utilization_per_step_ns(const struct step_model *model, double steady_ns)

@@ -53,7 +53,8 @@ int utilization_add_match(struct utilization_meter *meter, const struct match *m
 /* After steps_sum_up(): sets the model's `utilization`, which lives as long as the meter. */
 int utilization_finish(struct utilization_meter *meter, struct error *err);
 
-/* The time in which the average rank computes, in a steady step. */
+/* The time that the average rank spends in one part of a steady step, and in computing. */
+double utilization_mean_ns(const struct step_model *model, enum step_part part);
 double utilization_compute_ns(const struct step_model *model);
 
 /* Converts a sum of steady_ns to its part of that time. Kernels can run side by side, so it may be

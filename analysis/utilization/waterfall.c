@@ -8,22 +8,23 @@
 #include "base/text.h"
 
 /* X(identifier, `part` in the JSON, title, fix). A part without a fix is not a loss. */
-#define WATERFALL_TABLE(X)                                                                     \
-    X(PEAK, "peak", "Products at the GPU's peak", NULL)                                        \
-    X(MEMORY_BOUND, "memory_bound", "Products that wait for memory",                           \
-      "Use a larger batch, or fewer bits.")                                                    \
-    X(BELOW_ROOFLINE, "below_roofline", "Products below their roofline",                       \
-      "Use larger matrices, in multiples of 64.")                                              \
-    X(PRODUCTS, "products", "Products", NULL)                                                  \
-    X(OTHER_KERNELS, "other_kernels", "Other kernels", "Fuse them, as torch.compile does.")    \
-    X(COMPUTE, "compute", "Compute", NULL)                                                     \
-    X(UNRECORDED, "unrecorded", "Not recorded", "Record more steps, with all kernels.")        \
-    X(EXPOSED, "exposed", "Exposed communication", "Overlap it with compute, or send less.")   \
-    X(UNMATCHED, "unmatched", "Communication or waiting", "Record all ranks to tell which.")   \
-    X(WAITING, "waiting", "Waiting for other ranks", "Even out the work of ranks and stages.") \
-    X(INPUT, "input", "Waiting for input", "Add loader workers, or prefetch more.")            \
-    X(COPIES, "copies", "Copies", "Pin the memory, and overlap them.")                         \
-    X(LAUNCHES, "launches", "Gaps between launches", "Use CUDA graphs, or larger kernels.")    \
+#define WATERFALL_TABLE(X)                                                                         \
+    X(PEAK, "peak", "Products at the GPU's peak", NULL)                                            \
+    X(MEMORY_BOUND, "memory_bound", "Products that wait for memory",                               \
+      "Use a larger batch, or fewer bits.")                                                        \
+    X(BELOW_ROOFLINE, "below_roofline", "Products below their roofline",                           \
+      "Use larger matrices, in multiples of 64.")                                                  \
+    X(PRODUCTS, "products", "Products", NULL)                                                      \
+    X(OTHER_KERNELS, "other_kernels", "Other kernels", "Fuse them, as torch.compile does.")        \
+    X(COMPUTE, "compute", "Compute", NULL)                                                         \
+    X(UNRECORDED, "unrecorded", "Not recorded", "Record more steps, with all kernels.")            \
+    X(EXPOSED, "exposed", "Exposed communication", "Overlap it with compute, or send less.")       \
+    X(UNMATCHED, "unmatched", "Communication or waiting", "Record all ranks to tell which.")       \
+    X(WAITING, "waiting", "Waiting for other ranks", "Even out the work of ranks and stages.")     \
+    X(INPUT, "input", "Waiting for input", "Add loader workers, or prefetch more.")                \
+    X(COPIES, "copies", "Copies", "Pin the memory, and overlap them.")                             \
+    X(LAUNCHES, "launches", "Gaps between launches", "Use CUDA graphs, or larger kernels.")        \
+    X(PAUSES, "pauses", "Checkpoints and garbage collection", "Make them rarer, or asynchronous.") \
     X(IDLE, "idle", "Other idle time", "See 'collector top --cpu'.")
 
 enum waterfall_part {
@@ -88,28 +89,22 @@ static void split_compute(const struct step_model *model, double *ns)
     ns[WATERFALL_COMPUTE] = left_ns;
 }
 
-static double mean_of(const struct step_model *model, enum step_part part)
-{
-    double sum_ns = 0;
-
-    for (size_t i = 0; i < model->rank_count; i++)
-        sum_ns += (double)model->ranks[i].parts[part];
-    return sum_ns / (double)MAX(model->active_ranks, 1);
-}
-
 static void split_step(const struct step_model *model, double *ns)
 {
-    double idle_ns = mean_of(model, PART_IDLE);
+    double idle_ns = utilization_mean_ns(model, PART_IDLE);
 
     split_compute(model, ns);
-    ns[WATERFALL_UNRECORDED] = take(&ns[WATERFALL_COMPUTE], mean_of(model, PART_UNRECORDED));
-    ns[WATERFALL_EXPOSED] = mean_of(model, PART_EXPOSED);
-    ns[WATERFALL_UNMATCHED] = take(&ns[WATERFALL_EXPOSED], mean_of(model, PART_UNMATCHED));
-    ns[WATERFALL_WAITING] = mean_of(model, PART_WAIT);
-    ns[WATERFALL_INPUT] = take(&idle_ns, mean_of(model, PART_INPUT));
-    ns[WATERFALL_COPIES] =
-        take(&idle_ns, mean_of(model, PART_PAGEABLE) + mean_of(model, PART_COPY));
-    ns[WATERFALL_LAUNCHES] = take(&idle_ns, mean_of(model, PART_LAUNCH_GAP));
+    ns[WATERFALL_UNRECORDED] =
+        take(&ns[WATERFALL_COMPUTE], utilization_mean_ns(model, PART_UNRECORDED));
+    ns[WATERFALL_EXPOSED] = utilization_mean_ns(model, PART_EXPOSED);
+    ns[WATERFALL_UNMATCHED] =
+        take(&ns[WATERFALL_EXPOSED], utilization_mean_ns(model, PART_UNMATCHED));
+    ns[WATERFALL_WAITING] = utilization_mean_ns(model, PART_WAIT);
+    ns[WATERFALL_INPUT] = take(&idle_ns, utilization_mean_ns(model, PART_INPUT));
+    ns[WATERFALL_COPIES] = take(&idle_ns, utilization_mean_ns(model, PART_PAGEABLE) +
+                                              utilization_mean_ns(model, PART_COPY));
+    ns[WATERFALL_LAUNCHES] = take(&idle_ns, utilization_mean_ns(model, PART_LAUNCH_GAP));
+    ns[WATERFALL_PAUSES] = take(&idle_ns, utilization_mean_ns(model, PART_PAUSED));
     ns[WATERFALL_IDLE] = idle_ns;
 }
 

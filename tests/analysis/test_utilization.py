@@ -1,11 +1,13 @@
 """The MFU, the waterfall and slow kernels, on traces with exact times and shapes."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from faulty_job import FaultyJob
-from foreign_traces import kernel, launch, pytorch, save, span
+from foreign_traces import kernel, launch, nsys, pytorch, save, span
 from harness import COLLECTOR, run
 
 US, MS = 10**3, 10**6
@@ -115,6 +117,14 @@ def test_flops_that_the_trace_cannot_show_are_unknown(tmp_path, change, said, pr
     assert said in use["note"] and waterfall(answer)["products"] == products * MS
 
 
+def test_a_graph_whose_kernels_are_missing_hides_its_flops(tmp_path):
+    trace = json.loads(job(tmp_path).read_text())
+    for step in range(3):
+        trace["traceEvents"].append(launch(step * STEP + 11 * MS, 100 + step, "cudaGraphLaunch"))
+    use = ask(save(tmp_path / "0.json", trace))["utilization"]
+    assert use["mfu"] is None and "CUDA graphs" in use["note"]
+
+
 def test_a_convolution_without_its_stride_gets_its_size_from_the_backward_pass(tmp_path):
     image, weight, out = [2, 3, 32, 32], [8, 3, 3, 3], [2, 8, 16, 16]
     events = [
@@ -160,6 +170,14 @@ def test_a_product_that_memory_limits_is_on_its_roofline(tmp_path):
     assert not slow_kernels(answer)
     parts = waterfall(answer)
     assert parts["peak"] + parts["memory_bound"] == pytest.approx(2 * side**2 / 3350, rel=1e-3)
+
+
+def test_nsight_systems_names_the_gpu(tmp_path):
+    path = tmp_path / "0.sqlite"
+    nsys(path)
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(f"CREATE TABLE TARGET_INFO_GPU AS SELECT '{H100}' AS name")
+    assert ask(path)["utilization"]["gpu"] == H100
 
 
 def live_job(folder, *models):

@@ -10,6 +10,8 @@ const WATERFALL_STYLES = {
     copies: "idle",
     unrecorded: "idle",
     launches: "idle",
+    pauses: "idle",
+    unrecorded: "unknown",
     idle: "idle",
 };
 

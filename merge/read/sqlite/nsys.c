@@ -354,6 +354,7 @@ static void read_export(struct database *database)
     database->import->source->one_clock = true;
     database_use_strings(database, "StringIds", "SELECT value FROM StringIds WHERE id = ?");
     read_setting(&nsys);
+    database_describe_gpus(database, "TARGET_INFO_GPU");
     read_nvtx_names(&nsys);
     nsys_read_mpi(&nsys);
     read_other_tables(&nsys);
