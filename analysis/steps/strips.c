@@ -23,7 +23,7 @@ static size_t settle(struct strip_writer *writer, int64_t cell_ns)
 void strip_add(struct strip_writer *writer, const struct rank_step *step, int64_t start_ns,
                int64_t end_ns, enum step_part part)
 {
-    size_t own = part == PART_INPUT ? PARTS_OF_STEP : part;
+    size_t own = part < PARTS_OF_STEP ? part : PARTS_OF_STEP + (size_t)(part == PART_PAUSED);
 
     if (!writer->filled)
         writer->cell_end_ns = start_of_cell(step, 1);

@@ -7,8 +7,8 @@
 
 #define STRIP_CELLS 96
 
-/* The letters of the parts of a step, in their order, and then that of PART_INPUT. */
-#define STRIP_LETTERS "coew.i"
+/* The letters of the parts of a step, in their order, and then of PART_INPUT and PART_PAUSED. */
+#define STRIP_LETTERS "coew.ip"
 
 struct strip {
     char cells[STRIP_CELLS]; /* not terminated */
@@ -19,10 +19,10 @@ struct strip_writer {
     struct strip strip;
     size_t filled;
     int64_t cell_end_ns;
-    int64_t owed_ns[PARTS_OF_STEP + 1]; /* by letter: its time, less that of its cells */
+    int64_t owed_ns[PARTS_OF_STEP + 2]; /* by letter: its time, less that of its cells */
 };
 
-/* Adds the next piece of the step. `part` is one of the first five, or PART_INPUT. */
+/* Adds the next piece of the step. `part` is one of the first five, PART_INPUT or PART_PAUSED. */
 void strip_add(struct strip_writer *writer, const struct rank_step *step, int64_t start_ns,
                int64_t end_ns, enum step_part part);
 

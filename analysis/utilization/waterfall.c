@@ -20,7 +20,7 @@
     X(UNRECORDED, "unrecorded", "Not recorded", "Record more steps, with all kernels.")            \
     X(EXPOSED, "exposed", "Exposed communication", "Overlap it with compute, or send less.")       \
     X(UNMATCHED, "unmatched", "Communication or waiting", "Record all ranks to tell which.")       \
-    X(WAITING, "waiting", "Waiting for other ranks", "Even out the work of ranks and stages.")     \
+    X(WAITING, "waiting", "Waiting for other ranks", "Fix what makes those ranks late.")           \
     X(INPUT, "input", "Waiting for input", "Add loader workers, or prefetch more.")                \
     X(COPIES, "copies", "Copies", "Pin the memory, and overlap them.")                             \
     X(LAUNCHES, "launches", "Gaps between launches", "Use CUDA graphs, or larger kernels.")        \
@@ -92,6 +92,7 @@ static void split_compute(const struct step_model *model, double *ns)
 static void split_step(const struct step_model *model, double *ns)
 {
     double idle_ns = utilization_mean_ns(model, PART_IDLE);
+    double paused_ns = utilization_mean_ns(model, PART_PAUSED);
 
     split_compute(model, ns);
     ns[WATERFALL_UNRECORDED] =
@@ -104,8 +105,11 @@ static void split_step(const struct step_model *model, double *ns)
     ns[WATERFALL_COPIES] = take(&idle_ns, utilization_mean_ns(model, PART_PAGEABLE) +
                                               utilization_mean_ns(model, PART_COPY));
     ns[WATERFALL_LAUNCHES] = take(&idle_ns, utilization_mean_ns(model, PART_LAUNCH_GAP));
-    ns[WATERFALL_PAUSES] = take(&idle_ns, utilization_mean_ns(model, PART_PAUSED));
+    ns[WATERFALL_PAUSES] = take(&idle_ns, paused_ns);
     ns[WATERFALL_IDLE] = idle_ns;
+
+    /* A rank without kernels or operators counts as computing while it pauses. */
+    ns[WATERFALL_PAUSES] += take(&ns[WATERFALL_COMPUTE], paused_ns - ns[WATERFALL_PAUSES]);
 }
 
 /* The mean of the ranks is not quite the mean of the steps if some rank lacks a step, so the parts

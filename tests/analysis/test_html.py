@@ -108,7 +108,7 @@ def test_a_finding_shows_its_rank_beside_a_few_others_at_that_moment(browser, la
     report = report_in(large)
     index = [finding["kind"] for finding in report["findings"]].index("straggler")
     rows = [row for row in report["moments"] if row["finding"] == index]
-    assert len(rows) == 2 * 8
+    assert len({row["rank"] for row in rows}) == 8 and len(rows) in (2 * 8, 3 * 8)
     for row in rows:
         compute_ms = row["activity"].count("c") / len(row["activity"]) * row["duration_ns"] / 1e6
         assert compute_ms == pytest.approx(90.5 if row["rank"] == 777 else 60.5, abs=3)

@@ -7,7 +7,7 @@
 #define MAX_RANKS 8
 
 /* A step beside the finding's would crowd it out if it were over this many times as long. */
-#define MAX_NEIGHBOUR_RATIO 2
+#define MAX_NEIGHBOUR_RATIO 3
 
 struct chosen_ranks {
     int ranks[MAX_RANKS];
@@ -66,6 +66,7 @@ static size_t step_at(const struct step_model *model, int64_t time_ns)
 static bool fits_beside(const struct step_model *model, size_t other, size_t step)
 {
     return other < model->steps->count && !model_step(model, other).trimmed &&
+           !model_step(model, other).sampled &&
            model_step(model, other).duration_ns / MAX_NEIGHBOUR_RATIO <=
                model_step(model, step).duration_ns;
 }
@@ -97,7 +98,7 @@ static void add_moment(const struct step_model *model, struct perf_finding *find
 
     if (step && fits_beside(model, step - 1, step))
         first--;
-    else if (fits_beside(model, step + 1, step))
+    if (fits_beside(model, step + 1, step))
         last++;
     for (size_t i = 0; i < chosen.count; i++) {
         for (size_t at = first; at <= last; at++)

@@ -1,6 +1,6 @@
 /* The table `moments`, from which the page draws a small timeline for each finding: what a few
- * ranks did in the step that the finding points at, and in one beside it. Its size does not depend
- * on the job's. */
+ * ranks did in the step that the finding points at, and in those beside it. Its size does not
+ * depend on the job's. */
 #ifndef ANALYSIS_DIAGNOSE_FINDINGS_MOMENTS_H
 #define ANALYSIS_DIAGNOSE_FINDINGS_MOMENTS_H
 

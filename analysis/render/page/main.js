@@ -19,7 +19,7 @@ const SECTIONS = [
     {id: "waterfall", link: "Waterfall", title: "Where the time goes", build: waterfallSection,
      empty: "No kernels, operators or transfers. Record the job with gpuagent."},
     {id: "findings", link: "Findings", title: "Findings", build: findingsSection,
-     empty: "None. The outcome above says what that means."},
+     empty: "None in the steps that the trace shows."},
     {id: "bandwidth", link: "Bandwidth", title: "Bandwidth", build: bandwidthSection,
      empty: `No transfers. ${RECORD_LINKS}`},
     {id: "breakdown", link: "Ranks", title: "Step breakdown by rank", build: breakdownSection,

@@ -10,6 +10,7 @@ const ACTIVITIES = new Map([
     ["e", {name: "Exposed communication", style: "exposed"}],
     ["w", {name: "Waiting", style: "wait"}],
     ["i", {name: "Loading input", style: "input"}],
+    ["p", {name: "Checkpoint or garbage collection", style: "pause"}],
     [".", {name: "Idle", style: "idle"}],
 ]);
 

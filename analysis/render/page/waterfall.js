@@ -10,7 +10,7 @@ const WATERFALL_STYLES = {
     copies: "idle",
     unrecorded: "idle",
     launches: "idle",
-    pauses: "idle",
+    pauses: "pause",
     unrecorded: "unknown",
     idle: "idle",
 };
