@@ -190,8 +190,11 @@ def run_on_rig(case: Case, payload_bytes: int, directory: Path) -> float:
     write_plans(case, payload_bytes, directory)
     command = [str(ROOT / "tests/rig/cluster"), "--slots", str(job.ranks_per_host)]
     if fault := case.find("slow_link", "communication"):
-        hosts = job.host_of(fault.rank) if fault.kind == "slow_link" else "all"
-        command += ["--slow", f"{hosts}:{1500 / fault.size:.0f}mbit"]
+        limit = f"{job.host_of(fault.rank)}:{1500 / fault.size:.0f}mbit"
+        if fault.kind == "communication":
+            # The second run still has small transfers, which must be little beside these.
+            limit = f"all:{200 / math.sqrt(fault.size):.0f}mbit"
+        command += ["--slow", limit]
     script = f"{shlex.join(job_command(job))} {AWAIT_HANG if case.find('hang') else AWAIT_TIMELINE}"
     log = directory / "job.log"
     with log.open("w") as file:
