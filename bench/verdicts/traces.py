@@ -238,10 +238,11 @@ class ProfilerRank(RankWriter):
         )
         title = OPERATIONS[op][2].replace("allreduce", "all_reduce").removesuffix("v")
         if transfer.peer_offset:
-            peer = members.index(self.rank + transfer.peer_offset)
+            # The argument has the peer's rank in the job, and the title its rank in the group.
+            peer = self.rank + transfer.peer_offset
             key, arrow = ("Dst", "->") if op == "send" else ("Src", "<-")
             args += f',"{key} Rank":{peer}'
-            title = f"{op} {members.index(self.rank)}{arrow}{peer}"
+            title = f"{op} {members.index(self.rank)}{arrow}{members.index(peer)}"
         end = kernel.launches[self.at]
         start = end - LAUNCH_CALL_US - 4
         self.add("user_annotation", f"nccl:{title}", thread_of(kernel), start, end - 1)
