@@ -277,6 +277,7 @@ def test_any_measured_figure_may_be_unknown(browser, small, tmp_path):
         return {key: None if key.endswith(measured) else value for key, value in row.items()}
 
     tables = {key: rows for key, rows in report_in(small).items() if isinstance(rows, list)}
+    del tables["exclude_hosts"]  # it lists names, not rows
     blanked = {key: [unknown(row) for row in rows] for key, rows in tables.items()}
     browser.open(edited(small, tmp_path, **blanked))
     assert not re.findall("NaN|null|undefined|Infinity", browser.each("main", "e.innerHTML")[0])
