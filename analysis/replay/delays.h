@@ -11,10 +11,18 @@
 
 #define DELAY_SLOTS 10
 
+/* Compute and the rest of a rank's work are cut separately. */
+enum work_side {
+    SIDE_COMPUTE,
+    SIDE_IDLE,
+    SIDES,
+};
+
 /* The delays in one rank's step. What each slot is for is up to the caller. */
 struct step_delays {
     int64_t ns[DELAY_SLOTS];
     uint32_t fault[DELAY_SLOTS]; /* the number of the fault that caused it, from 1; or 0 */
+    uint8_t side[DELAY_SLOTS];   /* the enum work_side in which it is most likely */
     bool has_slow_transfers;
 };
 
@@ -25,7 +33,7 @@ struct delays {
     bool has_slow_transfers;     /* in any of those */
 
     /* Private. Steps are alike if their ranks are peers and they have as many segments. */
-    struct paged_array *sums; /* for each kind of step: how many, then each segment's sum */
+    struct paged_array *sums; /* for each kind of step: how many there are, then its segments */
     struct map first_sums;
 };
 
@@ -44,28 +52,35 @@ static inline const struct step_delays *delays_in(const struct delays *delays, s
     return paged_array_get(delays->by_step, delays->model->ranks[rank].steps.first + step);
 }
 
-/* Returns the sum of the delays whose faults are true in `mended`, or of all if that is NULL. */
-int64_t delays_sum(const struct step_delays *step, const bool *mended);
+/* Returns the sum of one side's delays whose faults are true in `mended`. */
+int64_t delays_sum(const struct step_delays *step, const bool *mended, enum work_side side);
 
-/* How the replay changes the segments of one step. All zeroes is no change. */
+/* How the replay changes one side of a step's segments. */
+struct side_cut {
+    double of_excess, of_rest; /* the shares to remove of a segment's excess, and of the rest */
+    double flat_ns;            /* stands for every segment's usual length if none is known */
+    double behind_ns;          /* how much shorter than usual the segments since an excess were */
+    double factor, extra_ns;   /* scale the current segment, and add to it */
+};
+
 struct step_cut {
+    struct side_cut sides[SIDES];
     size_t next_sum; /* of the next segment in delays.sums, or 0 if no usual step is like this */
     double steps;    /* how many are in those sums */
-    double flat_ns;  /* stands for every segment's usual length if there are none */
-    double of_excess, of_rest; /* the shares to remove of a segment's excess, and of the rest */
-    bool evens;                /* gives each segment its usual length instead */
+    bool cuts;
+    bool evens;    /* gives each segment its usual length instead */
+    size_t evened; /* how many more segments share the current factors */
 };
 
-/* Plans to take `cut_ns` out of the step that begins at one of the rank's points. */
+#define STEP_CUT_NONE ((struct step_cut){.sides = {{.factor = 1}, {.factor = 1}}})
+
+/* Plans to take the `mended` faults out of the step that begins at one of the rank's points.
+ * `mended` may be NULL. */
 struct step_cut delays_plan_cut(const struct delays *delays, size_t rank, size_t point,
-                                int64_t cut_ns, bool evens);
+                                const bool *mended, bool evens);
 
-struct segment_change {
-    double factor, extra_ns; /* scale its work, and add to it */
-};
-
-/* Returns the change to the step's next segment, which begins at that point. */
-struct segment_change delays_cut_segment(const struct delays *delays, size_t rank, size_t point,
-                                         struct step_cut *cut);
+/* Sets the cut's factors for the step's next segment, which begins at that point. */
+void delays_cut_segment(const struct delays *delays, size_t rank, size_t point,
+                        struct step_cut *cut);
 
 #endif

@@ -5,16 +5,18 @@
 
 #include "analysis/replay/op_costs.h"
 #include "analysis/replay/replay_order.h"
+#include "analysis/steps/pipeline_stages.h"
 #include "base/median.h"
 
 /* One rank's progress through a replay. Times are simulated. */
 struct replay_rank {
-    size_t begun;         /* operations */
-    size_t points, steps; /* that it has passed, and begun */
+    size_t begun;  /* operations */
+    size_t points; /* that it has passed */
     struct step_cut cut;
-    double cut_factor; /* scales the work of its current segment */
+    double scales[SIDES]; /* the factors by which the change scales the two sides of its work */
     double now_ns;
     double pending_ns; /* when the operations end that compute has overlapped so far */
+    double ended_ns;   /* when the last of those ends */
     double step_began_ns;
     double factor, extra_ns;             /* scale and pad its work up to the next operation */
     size_t peer_count, peers[MAX_PEERS]; /* if it is fixed: its peers with as many operations */
@@ -69,12 +71,18 @@ static void start_rank(struct replay *replay, size_t number)
     int64_t stage_ns = replay->model->stages[rank->stage].work_ns;
     size_t peers[MAX_PEERS], count;
 
-    *state = (struct replay_rank){.factor = 1, .cut_factor = 1};
+    *state = (struct replay_rank){.factor = 1, .cut = STEP_CUT_NONE, .scales = {1, 1}};
     if (!rank->points.count)
         return;
     state->now_ns = (double)model_point(replay->model, rank, 0).time_ns;
     if (replay->change->even_stages && stage_ns)
-        state->factor = (double)replay->model->stage_work_ns / (double)stage_ns;
+        state->scales[SIDE_COMPUTE] = (double)replay->model->stage_work_ns / (double)stage_ns;
+    if (stages_count_idle(rank))
+        state->scales[SIDE_IDLE] = state->scales[SIDE_COMPUTE];
+    else if (replay->change->without_idling)
+        state->scales[SIDE_IDLE] = 0;
+    if (replay->change->compute_speed > 0)
+        state->scales[SIDE_COMPUTE] /= replay->change->compute_speed;
     if (!replay->change->fixed || !replay->change->fixed[number] ||
         rank->usual_work_ns == UNKNOWN || !rank->parts[PART_WORK])
         return;
@@ -90,13 +98,14 @@ static void start_rank(struct replay *replay, size_t number)
     follow_peers(replay, number, state);
 }
 
-/* Begins an operation, but not before the rank's overlapped operations have ended. */
+/* Begins an operation, but not before the rank's overlapped operations have ended. One that was
+ * queued behind the last of those needs nothing else. */
 static void begin(struct replay *replay, struct replay_rank *state, const struct replay_turn *turn)
 {
     struct slot_times *own = &replay->slots[turn->slot];
 
     state->now_ns += state->extra_ns;
-    own->began_ns = MAX(state->now_ns, state->pending_ns);
+    own->began_ns = turn->hidden ? state->ended_ns : MAX(state->now_ns, state->pending_ns);
     for (struct slot_times *slot = own; slot < own + turn->completed; slot++)
         slot->ready_ns = MAX(slot->began_ns, slot[-1].ready_ns);
     state->begun++;
@@ -110,6 +119,7 @@ static void end(struct replay *replay, struct replay_rank *state, const struct r
         MAX(replay->slots[turn->slot].began_ns, replay->slots[turn->awaited].ready_ns);
     double done_ns = ready_ns + op_costs_time_ns(&replay->costs, turn->operation_kind);
 
+    state->ended_ns = done_ns;
     state->pending_ns = MAX(state->pending_ns, done_ns);
     if (!turn->hidden)
         state->now_ns = MAX(state->now_ns, state->pending_ns);
@@ -121,28 +131,25 @@ static void cut_work(struct replay *replay, struct replay_rank *state,
 {
     const struct what_if *change = replay->change;
 
-    if (turn->kind == POINT_STEP_BEGIN) {
-        const struct step_delays *delays = delays_in(replay->delays, turn->rank, state->steps++);
-
-        state->cut = delays_plan_cut(replay->delays, turn->rank, state->points,
-                                     change->mended ? delays_sum(delays, change->mended) : 0,
+    if (turn->kind == POINT_STEP_BEGIN)
+        state->cut = delays_plan_cut(replay->delays, turn->rank, state->points, change->mended,
                                      change->even_batches);
-    } else if (turn->kind == POINT_STEP_END) {
-        state->cut = (struct step_cut){0};
-    }
-    struct segment_change segment =
-        delays_cut_segment(replay->delays, turn->rank, state->points, &state->cut);
-
-    state->cut_factor = segment.factor;
-    state->now_ns += segment.extra_ns;
+    else if (turn->kind == POINT_STEP_END)
+        state->cut = STEP_CUT_NONE;
+    delays_cut_segment(replay->delays, turn->rank, state->points, &state->cut);
+    for (int side = 0; side < SIDES; side++)
+        state->now_ns += state->cut.sides[side].extra_ns * state->scales[side];
 }
 
-static void take_turn(struct replay *replay, const struct replay_turn *turn, double compute_saved)
+static void take_turn(struct replay *replay, const struct replay_turn *turn)
 {
     struct replay_rank *state = &replay->ranks[turn->rank];
+    const double work_ns[SIDES] = {(double)turn->compute_ns,
+                                   (double)(turn->work_ns - turn->compute_ns)};
 
-    state->now_ns += ((double)turn->work_ns - (double)turn->compute_ns * compute_saved) *
-                     state->factor * state->cut_factor;
+    for (int side = 0; side < SIDES; side++)
+        state->now_ns +=
+            work_ns[side] * state->cut.sides[side].factor * state->scales[side] * state->factor;
     if (turn->kind == POINT_BEGIN) {
         begin(replay, state, turn);
     } else if (turn->kind == POINT_END) {
@@ -164,8 +171,6 @@ static void take_turn(struct replay *replay, const struct replay_turn *turn, dou
 /* Replays the job with a change, and returns its mean steady step. */
 static double run(struct replay *replay, const struct what_if *change)
 {
-    double compute_saved = change->compute_speed > 0 ? 1 - 1 / change->compute_speed : 0;
-
     replay->change = change;
     replay->cuts = replay->delays && (change->mended || change->even_batches);
     replay->steps_ns = replay->steps = 0;
@@ -173,7 +178,7 @@ static double run(struct replay *replay, const struct what_if *change)
     for (size_t i = 0; i < replay->model->rank_count; i++)
         start_rank(replay, i);
     for (size_t i = 0; i < replay->turns->count; i++)
-        take_turn(replay, paged_array_get(replay->turns, i), compute_saved);
+        take_turn(replay, paged_array_get(replay->turns, i));
     return replay->steps ? replay->steps_ns / replay->steps : 0;
 }
 
@@ -193,7 +198,8 @@ static bool changes_anything(const struct step_model *model, const struct what_i
 {
     bool any = change->even_stages || change->compute_speed > 0 || change->instant || change->ranks;
 
-    any |= change->mended || change->even_batches || change->usual_transfers;
+    any |=
+        change->mended || change->even_batches || change->usual_transfers || change->without_idling;
     for (size_t i = 0; i < CHANGE_MAX_LINKS; i++)
         any |= change->links[i].speed > 0;
     return any || (change->fixed && memchr(change->fixed, true, model->rank_count));

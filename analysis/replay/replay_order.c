@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+#include "analysis/replay/queue_watch.h"
+
 /* A rank passes at most this many points before the next rank is chosen. */
 #define POINTS_IN_A_ROW 32
 
@@ -38,7 +40,8 @@ struct replay_order {
     bool failed;
 
     /* By rank. */
-    size_t *passed;     /* points */
+    size_t *passed; /* points */
+    struct queue_watch *queues;
     uint64_t *priority; /* the lowest goes first */
 
     /* A tournament tree: each node holds whichever rank of its two children goes first. The root is
@@ -166,6 +169,7 @@ static bool pass(struct replay_order *order, uint32_t rank, const struct rank_po
     if ((turn.kind == POINT_BEGIN && !begin(order, point, &turn)) ||
         (turn.kind == POINT_END && !end(order, point, is_forced, &turn)))
         return false;
+    turn.hidden |= queue_watch_pass(&order->queues[rank], order->model, point);
     PAGED_ARRAY_PUSH(order->turns, struct replay_turn, turn);
     return true;
 }
@@ -181,7 +185,7 @@ static uint64_t run_rank(struct replay_order *order, uint32_t number, size_t mos
     bool is_forced = order->priority[number] & BLOCKED;
 
     for (size_t *at = &order->passed[number]; *at < rank->points.count; ++*at) {
-        struct rank_point point = model_point(model, rank, *at);
+        struct rank_point point = queue_watch_point(model, rank, *at);
 
         if (!most_points-- || model->pager.failure)
             return (uint64_t)point.time_ns;
@@ -212,11 +216,12 @@ bool replay_order_make(const struct step_model *model, struct paged_array *turns
         .model = model,
         .turns = turns,
         .passed = calloc(model->rank_count + 1, sizeof(*order.passed)),
+        .queues = calloc(model->rank_count + 1, sizeof(*order.queues)),
         .priority = calloc(model->rank_count + 1, sizeof(*order.priority)),
         .winners = calloc(2 * model->rank_count + 2, sizeof(*order.winners)),
     };
 
-    order.failed = !order.passed || !order.priority || !order.winners ||
+    order.failed = !order.passed || !order.queues || !order.priority || !order.winners ||
                    !ARRAY_PUSH(order.slots, (struct order_slot){0});
     if (!order.failed)
         run(&order);
@@ -224,6 +229,7 @@ bool replay_order_make(const struct step_model *model, struct paged_array *turns
     map_free(&order.rows);
     free(order.slots.items);
     free(order.passed);
+    free(order.queues);
     free(order.priority);
     free(order.winners);
     return !order.failed;

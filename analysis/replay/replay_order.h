@@ -22,8 +22,8 @@ struct replay_turn {
     };
     uint32_t operation_kind; /* at an end */
     uint32_t rank : 27;
-    uint32_t kind : 3; /* enum point_kind, without POINT_INSTANT_END */
-    uint32_t hidden : 1;
+    uint32_t kind : 3;      /* enum point_kind, without POINT_INSTANT_END */
+    uint32_t hidden : 1;    /* at a begin: it was queued, as in queue_watch.h */
     uint32_t is_steady : 1; /* at a step's end: whether the step counts in the mean */
 };
 

@@ -37,6 +37,7 @@ struct what_if {
     bool even_batches;    /* gives each part of a step its usual work, on every rank */
     bool usual_transfers; /* gives transfers the time that they take in steps without a delay */
     bool even_stages;     /* gives every pipeline stage the mean stage's work */
+    bool without_idling;  /* removes the time that does not count as a stage's work */
     double compute_speed; /* a factor, or 0 */
     struct link_change links[CHANGE_MAX_LINKS];
     unsigned instant;            /* INSTANT_* flags: these transfers take no time */

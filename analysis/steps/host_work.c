@@ -38,6 +38,10 @@ enum host_work host_work_of(const char *name)
 {
     if (!strcasecmp(name, "gc"))
         return HOST_GARBAGE;
+    /* torch.profiler names a function like "torch/serialization.py(945): save". */
+    if (strstr(name, "torch/") && strstr(name, "): save") &&
+        (strstr(name, "/serialization.py") || strstr(name, "/checkpoint/")))
+        return HOST_CHECKPOINT;
     for (size_t i = 0; i < ARRAY_LEN(kinds); i++) {
         for (const char *const *word = kinds[i].words; *word; word++) {
             if (strcasestr(name, *word))

@@ -1,8 +1,9 @@
 /* Infers the stages of a pipeline from its messages, and from those which ranks are peers. A rank
  * that receives from another before it sends anything is one stage after that rank. */
+#include "analysis/steps/pipeline_stages.h"
+
 #include <stdlib.h>
 
-#include "analysis/steps/model.h"
 #include "base/median.h"
 
 /* Peers have the same number of operations, or the same number of kernels to within 5%. */
@@ -166,6 +167,18 @@ static void find_depths(struct stage_clues *clues, size_t count)
     }
 }
 
+bool stages_count_idle(const struct rank_model *rank)
+{
+    return !rank->has_kernels && model_uses_operators(rank);
+}
+
+static int64_t stage_work_of(const struct rank_model *rank)
+{
+    if (stages_count_idle(rank))
+        return rank->parts[PART_WORK];
+    return rank->parts[PART_COMPUTE] + rank->parts[PART_OVERLAP];
+}
+
 bool stages_measure(struct step_model *model, const int64_t *delays_ns)
 {
     int64_t *works = calloc(model->rank_count + 1, sizeof(*works));
@@ -178,7 +191,7 @@ bool stages_measure(struct step_model *model, const int64_t *delays_ns)
             int rank = stage->ranks.items[i];
 
             works[i] =
-                MAX(model->ranks[rank].parts[PART_WORK] - (delays_ns ? delays_ns[rank] : 0), 0);
+                MAX(stage_work_of(&model->ranks[rank]) - (delays_ns ? delays_ns[rank] : 0), 0);
         }
         stage->work_ns = median_of(works, stage->ranks.count);
         model->stage_work_ns += stage->work_ns / model->stage_count;

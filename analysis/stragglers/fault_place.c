@@ -24,6 +24,7 @@ struct place_sum {
     double delayed_ns, usual_ns; /* in the two kinds of step */
     double brief_ns;             /* the excess in slices that have no step */
     double length_ns;            /* in the delayed steps; it is least for the innermost place */
+    double usual_length_ns;
 };
 
 /* For one fault. */
@@ -31,7 +32,7 @@ struct place_tally {
     ARRAY(struct place_sum) sums;
     struct map indexes; /* into sums, plus one */
     double delayed_steps, usual_steps;
-    double usual_kernels_ns; /* in all of the latter */
+    struct place_sum kernels; /* all of them */
 };
 
 /* A bit for each examined fault, for which a step is one of the two kinds. */
@@ -80,14 +81,16 @@ static void count_steps(struct place_search *search)
     for (size_t rank = 0; rank < model->rank_count; rank++) {
         for (size_t at = 0; at < model->ranks[rank].steps.count; at++) {
             const struct rank_step step = model_rank_step(model, &model->ranks[rank], at);
+            double compute_ns = (double)(step.parts[PART_COMPUTE] + step.parts[PART_OVERLAP]);
 
             search->roles = roles_of(search->faults, rank, at);
-            FIELD_BITS_EACH (i, search->roles.is_delayed)
+            FIELD_BITS_EACH (i, search->roles.is_delayed) {
                 search->tallies[i].delayed_steps++;
+                search->tallies[i].kernels.delayed_ns += compute_ns;
+            }
             FIELD_BITS_EACH (i, search->roles.is_usual) {
                 search->tallies[i].usual_steps++;
-                search->tallies[i].usual_kernels_ns +=
-                    (double)(step.parts[PART_COMPUTE] + step.parts[PART_OVERLAP]);
+                search->tallies[i].kernels.usual_ns += compute_ns;
             }
         }
     }
@@ -114,6 +117,7 @@ static bool add_time(struct place_tally *tally, struct place place, const struct
         sum->length_ns += (double)time->length_ns;
     } else if (sum) {
         sum->usual_ns += (double)time->ns;
+        sum->usual_length_ns += (double)time->length_ns;
     }
     return sum;
 }
@@ -240,6 +244,23 @@ static bool add_frame(struct place_tally *tally, struct place place, const struc
     return true;
 }
 
+/* Whether a frame is one through which PyTorch calls every module, or runs the backward pass. */
+static bool is_plumbing(const char *frame)
+{
+    static const char *const files[] = {"module.py:", "graph.py:", "_tensor.py:", "autograd/"};
+    static const char *const functions[] = {" _call_impl", " _wrapped_call_impl", " inner",
+                                            " _engine_run_backward", " backward"};
+    bool is_in_file = false;
+
+    for (size_t i = 0; i < ARRAY_LEN(files); i++)
+        is_in_file |= text_after(frame, files[i]) != NULL;
+    for (size_t i = 0; is_in_file && i < ARRAY_LEN(functions); i++) {
+        if (text_ends_with(frame, functions[i]))
+            return true;
+    }
+    return false;
+}
+
 /* Adds a stack to each of its functions, and to each of its lines. A line has its function for a
  * module. A function that recurs is counted once. */
 static bool add_stack(struct trace *trace, const struct place_sum *stack,
@@ -256,7 +277,7 @@ static bool add_stack(struct trace *trace, const struct place_sum *stack,
         struct place line = {string_table_add_string(&trace->names, frame),
                              .module = function.name};
 
-        if (!map_find(&seen, function.name))
+        if (!is_plumbing(frame) && !map_find(&seen, function.name))
             ok = map_insert(&seen, function.name) && add_frame(functions, function, stack, depth) &&
                  add_frame(lines, line, stack, depth);
     }
@@ -301,28 +322,33 @@ static bool find_line(struct trace *trace, const struct place_tally *tally, stru
     return ok;
 }
 
-/* Whether a place holds much more of a fault's time than it does of the usual kernels' time. */
-static bool is_singled_out(const struct place_tally *tally, const struct place_sum *sum,
-                           const struct fault *fault)
+/* Returns the share of a fault's time that a place holds. A GPU that is slow as a whole is slow in
+ * every place, so there a place must hold much more of the extra time than of the usual. */
+static double share_of(const struct place_tally *tally, const struct place_sum *sum,
+                       const struct fault *fault)
 {
-    double usual_share = sum->usual_ns / fmax(tally->usual_kernels_ns, 1);
+    if (sum->place.type == PLACE_STACK)
+        return 0;
+    if (fault->work != WORK_KERNELS)
+        return excess_of(tally, sum) / fault_delay_ns(fault);
+    double share = excess_of(tally, sum) / fmax(excess_of(tally, &tally->kernels), 1);
 
-    return excess_of(tally, sum) / fault_delay_ns(fault) >= usual_share + SINGLED_OUT;
+    return share >= sum->usual_ns / fmax(tally->kernels.usual_ns, 1) + SINGLED_OUT ? share : 0;
 }
 
 static const struct place_sum *
 find_place(const struct trace *trace, const struct place_tally *tally, const struct fault *fault)
 {
     const struct place_sum *best = NULL, *module = NULL;
+    double least = PLACE_EXPLAINS;
 
+    /* A kernel and a module do not nest, so the one that holds clearly more is the better. */
+    for (size_t i = 0; fault->work == WORK_KERNELS && i < tally->sums.count; i++)
+        least = fmax(least, fmin(share_of(tally, &tally->sums.items[i], fault), 1) - SINGLED_OUT);
     for (const struct place_sum *sum = tally->sums.items; sum < ARRAY_END(tally->sums); sum++) {
-        double share = excess_of(tally, sum) / fault_delay_ns(fault);
+        double share = share_of(tally, sum, fault);
 
-        /* On a GPU that is slow as a whole, every place grows alike. */
-        if (sum->place.type == PLACE_STACK ||
-            (fault->work == WORK_KERNELS && !is_singled_out(tally, sum, fault)))
-            continue;
-        if (share >= PLACE_EXPLAINS && (!best || is_better(trace, sum, best)))
+        if (share >= least && (!best || is_better(trace, sum, best)))
             best = sum;
         if (share >= FORWARD_EXPLAINS && sum->place.module &&
             (!module || is_better(trace, sum, module)))
@@ -332,6 +358,33 @@ find_place(const struct trace *trace, const struct place_tally *tally, const str
     bool is_backward = best && !strcmp(trace_name(trace, best->place.name), "backward");
 
     return module && is_backward ? module : best;
+}
+
+/* Whether a place has the extra time without lasting longer for it. */
+static bool is_no_longer(const struct place_tally *tally, const struct place_sum *sum)
+{
+    double longer_ns = sum->length_ns / fmax(tally->delayed_steps, 1) -
+                       sum->usual_length_ns / fmax(tally->usual_steps, 1);
+
+    return tally->usual_steps > 0 && longer_ns < excess_of(tally, sum) / 4;
+}
+
+/* Whether a fault's time is in a module, or in the forward and the backward pass together. */
+static bool is_in_model(const struct trace *trace, const struct place_tally *tally,
+                        const struct fault *fault)
+{
+    double forward = 0, backward = 0;
+
+    for (const struct place_sum *sum = tally->sums.items; sum < ARRAY_END(tally->sums); sum++) {
+        const char *name = trace_name(trace, sum->place.name);
+
+        if (strcasestr(name, "forward"))
+            forward = fmax(forward, share_of(tally, sum, fault));
+        else if (strcasestr(name, "backward"))
+            backward = fmax(backward, share_of(tally, sum, fault));
+    }
+    return fault->place.is_module ||
+           (forward >= SINGLED_OUT && forward + backward >= PLACE_EXPLAINS);
 }
 
 static bool choose_place(struct faults *faults, struct fault *fault, struct place_tally *tally)
@@ -347,12 +400,15 @@ static bool choose_place(struct faults *faults, struct fault *fault, struct plac
     if (best) {
         fault->place.name = best->place.name;
         fault->place.module = best->place.module;
+        fault->place.is_partial = share_of(tally, best, fault) < 1 - SINGLED_OUT;
+        fault->place.is_no_longer = is_no_longer(tally, best);
     }
     for (size_t i = 0; best && i < tally->sums.count; i++) {
         const struct place *other = &tally->sums.items[i].place;
 
         fault->place.is_module |= other->name == best->place.name && other->module;
     }
+    fault->place.is_in_model = is_in_model(trace, tally, fault);
     return find_line(trace, tally, fault);
 }
 

@@ -33,6 +33,10 @@
 /* The accepted chance that any rank has as many of the delays as the blamed one by accident. */
 #define MAX_CHANCE 0.001
 
+/* This many slow ranks, and this share of their peers, are a part of the job and no stragglers. */
+#define MIN_SPLIT_RANKS 4
+#define SPLIT_SHARE 0.4
+
 /* With this share of a fault's delays, a rank is the one to fix. */
 #define OWNER_SHARE 0.8
 
@@ -62,7 +66,6 @@ struct fault_search {
     int64_t *noise_ns;        /* by set: of its ranks' excess */
     int64_t *total_ns;        /* by set: its WORK_TOTAL before any slowdown */
     struct host_tally *hosts; /* by host */
-    bool batches_differ;
 };
 
 /* Returns the number of a new fault, or 0 when out of memory. */
@@ -103,6 +106,13 @@ static int64_t growth_of(const struct fault_search *search, const struct fault *
     return fault_is_common(fault) ? growth_ns : cell->over_ns[WORK_TOTAL];
 }
 
+static enum work_side side_of(const struct rank_model *rank, enum work_kind work)
+{
+    if (rank->has_kernels)
+        return work == WORK_KERNELS ? SIDE_COMPUTE : SIDE_IDLE;
+    return work == WORK_INPUT ? SIDE_IDLE : SIDE_COMPUTE;
+}
+
 /* Gives a delay to a fault. A fault's delays must come rank by rank. */
 static void add_delay(struct fault_search *search, uint32_t number, const struct work_cell *cell,
                       int64_t ns)
@@ -119,6 +129,7 @@ static void add_delay(struct fault_search *search, uint32_t number, const struct
         faults->longest_ns, (number - 1) * search->model->steps->count + cell->step);
 
     delays->fault[slot] = number;
+    delays->side[slot] = side_of(&search->model->ranks[cell->rank], fault->work);
     delays->ns[slot] = fault->work == WORK_TRANSFERS ? 0 : ns;
     delays->has_slow_transfers |= fault->work == WORK_TRANSFERS;
     faults->delays.has_slow_transfers |= delays->has_slow_transfers;
@@ -171,7 +182,6 @@ static void measure_rank(struct fault_search *search, struct suspect *suspect)
         int64_t ns = cell.over_ns[search->kind];
 
         suspect->most_ns = MAX(suspect->most_ns, ns);
-        search->batches_differ |= cell.batch != cell.usual_batch;
         if (!cell.is_steady)
             continue;
         changes_ns += steps++ ? fabs((double)(ns - last_ns)) : 0;
@@ -303,9 +313,35 @@ static uint32_t fault_for(struct fault_search *search, const struct suspect *sus
     return tally->fault;
 }
 
+/* Whether the blamed ranks are too many to be at fault: nearly half of their sets, on several
+ * hosts. They may be pipeline stages that the trace does not show, or GPUs of another kind. */
+static bool is_split(const struct fault_search *search)
+{
+    size_t blamed = 0, ranks = 0;
+    int first_host = -1;
+    bool is_one_host = true;
+
+    for (size_t set = 0; set < search->table->sets.count; set++) {
+        const struct rank_list *members = &search->table->sets.items[set];
+        size_t before = blamed;
+
+        for (const int *rank = members->items; rank < ARRAY_END(*members); rank++) {
+            if (!search->suspects[*rank].is_blamed)
+                continue;
+            first_host = blamed++ ? first_host : host_of(search, (size_t)*rank);
+            is_one_host &= first_host >= 0 && host_of(search, (size_t)*rank) == first_host;
+        }
+        ranks += blamed > before ? members->count : 0;
+    }
+    return blamed >= MIN_SPLIT_RANKS && (double)blamed >= SPLIT_SHARE * (double)ranks &&
+           !is_one_host;
+}
+
 static void add_stragglers(struct fault_search *search)
 {
     const struct step_model *model = search->model;
+
+    uint32_t split = is_split(search) ? add_fault(search, FAULT_SPLIT, false) : 0;
 
     memset(search->hosts, 0, model->report->trace.hosts.count * sizeof(*search->hosts));
     for (size_t i = 0; i < model->rank_count; i++) {
@@ -319,7 +355,7 @@ static void add_stragglers(struct fault_search *search)
 
         if (!suspect->is_blamed)
             continue;
-        uint32_t fault = fault_for(search, suspect);
+        uint32_t fault = split ? split : fault_for(search, suspect);
 
         widen(search, fault, suspect->shift);
         WORK_EACH(cell, search->table, i)
@@ -332,12 +368,10 @@ static void add_stragglers(struct fault_search *search)
     }
 }
 
-/* Collects the delays of the ranks that were not blamed. Time on the host varies by itself, so it
- * takes more of that to count, unless the batches give a reason. */
+/* Collects the delays of the ranks that were not blamed. */
 static void add_moving(struct fault_search *search)
 {
-    bool is_noisy = search->kind == WORK_HOST && !search->batches_differ;
-    int64_t least_ns = part_of_step(search, is_noisy ? NOISY_DIVISOR : SHIFT_DIVISOR);
+    int64_t least_ns = part_of_step(search, SHIFT_DIVISOR);
     uint32_t fault = add_fault(search, FAULT_MOVING, false);
 
     for (size_t i = 0; i < search->model->rank_count; i++) {

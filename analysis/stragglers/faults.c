@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "analysis/steps/pipeline_stages.h"
+
 /* The share of the run's time that a fault must cost. Time on the host varies most by itself, so it
  * takes more there, and more again if no rank has it alone and no batch explains it. */
 #define WORTH_SHARE 0.05
@@ -27,6 +29,9 @@
 
 /* It takes this many delays to say that they move between ranks. */
 #define MIN_MOVING_DELAYS 3
+
+/* Outside the model, such delays on the host must each take this share of a step. */
+#define MIN_PAUSE_SHARE 0.2
 
 void faults_free(struct faults *faults)
 {
@@ -142,7 +147,7 @@ static void estimate(struct faults *faults, struct fault *fault)
 static bool is_uneven_work(const struct fault *fault)
 {
     return fault->work == WORK_KERNELS ||
-           (fault->work == WORK_HOST && (fault_follows_batches(fault) || fault->place.is_module));
+           (fault->work == WORK_HOST && (fault_follows_batches(fault) || fault->place.is_in_model));
 }
 
 /* Uneven work is evened out and not removed, so its steps count among the usual ones. */
@@ -158,6 +163,20 @@ static void forget_delays(struct faults *faults, const struct fault *fault)
     }
 }
 
+/* In a host-bound job, a rank that has once fallen behind stays behind. Its GPU then idles, while
+ * those of its peers spend the same time waiting for it. No rank's host is slower than another's.
+ */
+static void drop_laggards(struct faults *faults)
+{
+    for (size_t i = 0; i < faults->examined_count; i++) {
+        struct fault *fault = faults->examined[i];
+
+        if (fault->work == WORK_HOST && fault->place.is_no_longer &&
+            faults->work.model->ranks[fault->ranks.items[0]].has_kernels)
+            fault->is_listed = false;
+    }
+}
+
 static void find_uneven(struct faults *faults)
 {
     bool is_found = false;
@@ -168,6 +187,9 @@ static void find_uneven(struct faults *faults)
         if (fault->is_listed && !is_found && is_uneven_work(fault)) {
             fault->kind = FAULT_UNEVEN;
             is_found = true;
+        } else if (fault->work == WORK_HOST) {
+            fault->is_listed &=
+                fault_delay_ns(fault) > MIN_PAUSE_SHARE * (double)faults->work.step_ns;
         }
         if (fault->kind == FAULT_UNEVEN || !fault->is_listed)
             forget_delays(faults, fault);
@@ -226,10 +248,10 @@ static void price_all(struct faults *faults, struct replay *replay)
     for (size_t i = 0; alone && i < faults->examined_count; i++) {
         struct fault *fault = faults->examined[i];
 
+        if (!fault->is_listed || fault->work == WORK_TRANSFERS)
+            continue;
         if (fault->kind == FAULT_UNEVEN)
             set_cost(faults, fault, (double)(all_ns - replay_predict(replay, &faults->all_fixed)));
-        else if (fault->work == WORK_TRANSFERS)
-            continue;
         else if (is_only)
             set_cost(faults, fault, (double)(faults->work.model->step_ns - all_ns));
         else
@@ -253,9 +275,13 @@ static void measure_stages(struct faults *faults)
     for (size_t i = 0; delays_ns && i < model->rank_count; i++) {
         WORK_EACH(cell, &faults->work, i)
         {
+            const struct step_delays *step = delays_in(&faults->delays, i, cell.at);
+            int64_t ns = delays_sum(step, faults->listed, SIDE_COMPUTE);
+
+            if (stages_count_idle(&model->ranks[i]))
+                ns += delays_sum(step, faults->listed, SIDE_IDLE);
             if (cell.is_steady)
-                delays_ns[i] += delays_sum(delays_in(&faults->delays, i, cell.at), faults->listed) /
-                                (int64_t)model->ranks[i].steady_steps;
+                delays_ns[i] += ns / (int64_t)model->ranks[i].steady_steps;
         }
     }
     faults->failed |= !delays_ns || !stages_measure(model, delays_ns);
@@ -292,6 +318,7 @@ int faults_find(struct faults *faults, struct step_model *model, struct replay *
         estimate(faults, &faults->list.items[i]);
     if (faults->examined_count) {
         rc = fault_place_find(faults, err);
+        drop_laggards(faults);
         find_uneven(faults);
         faults->failed |= !delays_measure(&faults->delays);
         replay_set_delays(replay, &faults->delays);

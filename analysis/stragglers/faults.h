@@ -18,6 +18,7 @@
 enum fault_kind {
     /* These are measured against the peers. */
     FAULT_STRAGGLER, /* one rank is slow, or one host's ranks are */
+    FAULT_SPLIT,     /* so many ranks are slow that they may well have other work to do */
     FAULT_MOVING,    /* a different rank pauses each time */
     FAULT_UNEVEN,    /* the ranks' work changes with their data */
 
@@ -57,6 +58,9 @@ struct fault_place {
     uint32_t name, module; /* a range, operator or kernel; and its path in the model */
     uint32_t line;         /* such as "train.py:31 tokenize" */
     bool is_module;        /* `name` is the class of a module */
+    bool is_partial;       /* it holds most of the time, but clearly not all */
+    bool is_in_model;      /* most of the time is in modules, or forward and backward passes */
+    bool is_no_longer;     /* the GPU idles more in it, but the host takes no longer */
 };
 
 struct fault {

@@ -94,9 +94,20 @@ static bool read_type(struct trace *trace, const struct event *event, struct pla
     }
     if (event->category == CATEGORY_MPI || event_communicates(event) || event_op(event) == OP_WAIT)
         return !fields_has(fields, FIELD_ASYNC) && !fields_has(fields, FIELD_BACKGROUND);
+    if (event_is_cuda_call(event)) {
+        place->type = PLACE_CUDA_CALL;
+        return true;
+    }
     if (event->category == CATEGORY_PYTHON_SAMPLE) {
         place->type = PLACE_STACK;
         return fields_has(fields, FIELD_MAIN_THREAD);
+    }
+    if (event->category == CATEGORY_PYTHON_FUNCTION) {
+        const char *name = trace_name(trace, event->name);
+
+        /* A built-in function counts for its caller. */
+        place->type = text_after(name, "nn.Module: ") ? PLACE_RANGE : PLACE_STACK;
+        return *name != '<' && event->end_ns - event->start_ns >= MIN_SORTED_RANGE_NS;
     }
     place->type = event->category == CATEGORY_CPU_OP ? PLACE_OPERATION : PLACE_RANGE;
     return event->category == CATEGORY_CPU_OP || event->category == CATEGORY_USER_ANNOTATION;
@@ -111,9 +122,11 @@ int places_add(struct places *places, const struct step_model *model, const stru
 
     if (!read_type(trace, event, &place))
         return 0;
-    if (place.type <= PLACE_OPERATION && place.work == WORK_HOST &&
-        !read_kind(places, trace, &place))
+    if (place.type <= PLACE_STACK && place.work == WORK_HOST &&
+        event->category != CATEGORY_PYTHON_SAMPLE && !read_kind(places, trace, &place))
         return error_no_memory(err);
+    if (place.type == PLACE_STACK && place.work >= WORK_GARBAGE)
+        place.type = PLACE_OPERATION;
     if (ns >= (place.type == PLACE_RANGE ? MIN_SORTED_RANGE_NS : MIN_SORTED_NS))
         return add_record(places, model, event, (struct place_record){place, 0, UNKNOWN}, err);
     if (place.type <= PLACE_OPERATION &&
@@ -179,6 +192,7 @@ struct open_slice {
     struct place_record record;
     int64_t start_ns, end_ns;
     int64_t covered_ns; /* at its start */
+    int64_t blocked_ns; /* likewise */
     double launched_ns; /* likewise */
     bool is_in_input;
 };
@@ -191,8 +205,9 @@ struct place_sweep {
 
     /* Of the current rank. */
     size_t rank;
-    struct cover waits; /* and kernels */
-    struct cover named; /* the same, with pauses and the loading of data */
+    struct cover waits;   /* and kernels */
+    struct cover named;   /* the same, with pauses and the loading of data */
+    struct cover blocked; /* long CUDA calls */
     int64_t pause_until_ns, input_until_ns;
     double launched_ns;     /* the time of all kernels so far */
     int64_t last_kernel_ns; /* when the last of those started */
@@ -217,11 +232,13 @@ static bool close_slice(const struct place_sweep *sweep, const struct open_slice
     int64_t length_ns = slice->end_ns - slice->start_ns, ns = length_ns;
     size_t begun = steps_begun_by(sweep->model, sweep->rank, slice->start_ns);
 
-    if (slice->record.busy_ns != UNKNOWN)
+    if (slice->record.busy_ns != UNKNOWN) {
         ns = length_ns = MIN(slice->record.busy_ns, length_ns);
-    else if (time.place.work != WORK_KERNELS)
+    } else if (time.place.work != WORK_KERNELS) {
         ns -= covered_by(cover_for(sweep, time.place), slice->end_ns) - slice->covered_ns;
-    for (time.at = begun ? begun - 1 : 0; ns > 0 && time.at < rank->steps.count; time.at++) {
+        length_ns -= covered_by(&sweep->blocked, slice->end_ns) - slice->blocked_ns;
+    }
+    for (time.at = begun ? begun - 1 : 0; time.at < rank->steps.count; time.at++) {
         struct rank_step step = model_rank_step(sweep->model, rank, time.at);
         int64_t overlap_ns = MIN(step.end_ns, slice->end_ns) - MAX(step.start_ns, slice->start_ns);
         double share = (double)overlap_ns / (double)(slice->end_ns - slice->start_ns);
@@ -275,6 +292,7 @@ static bool open_slice(struct place_sweep *sweep, struct open_slice slice)
                    "loader worker"))
         return true;
     slice.covered_ns = covered_by(cover_for(sweep, place), slice.start_ns);
+    slice.blocked_ns = covered_by(&sweep->blocked, slice.start_ns);
     slice.launched_ns = sweep->launched_ns;
     slice.is_in_input = slice.end_ns <= sweep->input_until_ns;
     if (slice.record.busy_ns == UNKNOWN) {
@@ -301,10 +319,14 @@ static bool take_record(struct place_sweep *sweep, const struct sorted_record *r
     if (key[0] != sweep->rank)
         *sweep = (struct place_sweep){sweep->model, sweep->visit, sweep->context, sweep->open,
                                       .rank = key[0]};
-    if (slice.record.place.type != PLACE_LAUNCH)
+    if (slice.record.place.type == PLACE_CUDA_CALL) {
+        cover_add(&sweep->blocked, slice.start_ns, slice.end_ns);
+    } else if (slice.record.place.type == PLACE_LAUNCH) {
+        sweep->launched_ns += (double)slice.record.busy_ns;
+        sweep->last_kernel_ns = slice.end_ns;
+    } else {
         return open_slice(sweep, slice);
-    sweep->launched_ns += (double)slice.record.busy_ns;
-    sweep->last_kernel_ns = slice.end_ns;
+    }
     return true;
 }
 

@@ -14,9 +14,10 @@
 enum place_type {
     PLACE_RANGE,
     PLACE_OPERATION, /* an operator or a kernel */
-    PLACE_STACK,
+    PLACE_STACK,     /* a sample, or one Python function */
 
     /* These are no places. A wait takes time away from those, and a launch gives them GPU time. */
+    PLACE_CUDA_CALL,
     PLACE_WAIT,
     PLACE_LAUNCH,
 };
@@ -58,7 +59,7 @@ struct place_time {
     struct place place;
     size_t rank, at;   /* `at` counts the rank's own steps */
     int64_t ns;        /* that it holds */
-    int64_t length_ns; /* that it lasts */
+    int64_t length_ns; /* that it lasts; on the host, without the calls that block in it */
     bool is_in_input;  /* it lies in a range that loads data */
 };
 

@@ -70,6 +70,7 @@ void straggler_add_place(const struct trace *trace, const struct fault_place *pl
 {
     const char *module = trace_name(trace, place->module), *name = trace_name(trace, place->name);
 
+    buffer_add_string(out, place->is_partial ? ", mostly" : "");
     /* An index in a Sequential says less than the module's class. */
     if (module[strspn(module, "0123456789")] && strcmp(module, name) != 0)
         buffer_printf(out, " in %s ('%s')", module, name);

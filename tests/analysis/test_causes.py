@@ -229,6 +229,30 @@ def test_noise_and_hiccups_give_no_finding(tmp_path, seed):
     assert answer["findings"] == answer["stragglers"] == []
 
 
+def test_gradient_buckets_that_queued_behind_a_straggler_overlap_again_once_it_is_fixed(tmp_path):
+    job = Training(lambda step, rank: None, steps=0)
+    for step in range(6):
+        start, stream_free = job.now[0], 0
+        ready = [start + 30 * MS * (rank == 1) for rank in job.world]
+        for _ in range(4):
+            for rank, own in enumerate(job.events):
+                own.append(kernel("gemm", ready[rank], 10 * MS, len(own)))
+                ready[rank] += 10 * MS
+                job.now[rank] = max(ready[rank], stream_free)
+            job.reduce("0", job.world, 7 * MS)
+            stream_free = job.now[0]
+        for own in job.events:
+            own.append(span("user_annotation", f"ProfilerStep#{step}", start, stream_free - start))
+    row = ask("advise", job.save(tmp_path))["findings"][0]
+    assert (row["rank"], row["saving_ns"]) == (1, 30 * MS)
+
+
+def test_half_of_a_job_is_too_many_ranks_to_blame(tmp_path):
+    answer = report(tmp_path, lambda step, rank: rank >= 4 and {"gpu": 30 * MS}, ranks=8, steps=8)
+    row = only(answer["findings"])
+    assert (blamed(answer), "ranks 4-7" in row["evidence"]) == (set(), True)
+
+
 def as_timeline(tmp_path, job, change):
     """The job's timeline, after `change` has edited its list of events."""
     path = tmp_path / "timeline.json"
@@ -250,6 +274,19 @@ def test_python_samples_name_the_line_if_no_range_holds_the_time(tmp_path):
     assert (row["rank"], row["where"]) == (1, "train.py:31 tokenize")
 
 
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("Python GC", "garbage_collection"), ("torch/serialization.py(945): save", "checkpoint")],
+)
+def test_the_profilers_python_functions_name_a_pause(tmp_path, name, kind):
+    job = Training(lambda step, rank: (rank, step % 8) == (0, 4) and {name: 400 * MS})
+    for event in job.events[0]:
+        if event["name"] == name:
+            event["cat"] = "python_function"
+    row = only(ask("advise", job.save(tmp_path))["findings"])
+    assert (row["kind"], row["rank"], row["every_steps"]) == (kind, 0, 8)
+
+
 def test_a_checkpoint_in_a_sampled_step_is_still_found(tmp_path):
     def sample_step(events):
         steps = [event for event in events if event["name"] == "ProfilerStep#9"]
@@ -261,13 +298,9 @@ def test_a_checkpoint_in_a_sampled_step_is_still_found(tmp_path):
 
 
 @needs_shared
-@pytest.mark.parametrize(
-    ("case", "kinds", "saving_ms"),
-    [("ST", ["uneven_stages"], 2173 - 1843)],
-)
-def test_bytedances_job_gets_its_authors_answer(tmp_path, case, kinds, saving_ms):
-    source = SHARED / f"traces/bytedance/timeline-{case}.json.gz"
+def test_bytedances_job_with_a_heavy_last_stage_gets_its_authors_answer(tmp_path):
+    source = SHARED / "traces/bytedance/timeline-ST.json.gz"
     run([SHARED / "tools/pipeline-to-kineto", source, tmp_path / "job"])
-    findings = ask("advise", tmp_path / "job")["findings"][: len(kinds)]
-    assert [row["kind"] for row in findings] == kinds
-    assert sum(row["saving_ns"] for row in findings) == pytest.approx(saving_ms * MS, rel=0.15)
+    row = ask("advise", tmp_path / "job")["findings"][0]
+    assert (row["kind"], "stage 3" in row["title"]) == ("uneven_stages", True)
+    assert row["saving_ns"] == pytest.approx((2173 - 1843) * MS, rel=0.15)

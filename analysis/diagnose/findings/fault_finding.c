@@ -97,7 +97,7 @@ void fault_finding_finish(const struct adviser *adviser, const struct fault *fau
 {
     const struct trace *trace = &adviser->model->report->trace;
 
-    if (fault->place.name && !fault->place.is_module && fault->place.line)
+    if (fault->place.name && !fault->place.is_in_model && fault->place.line)
         buffer_printf(&finding->evidence, " The Python samples point to %s.",
                       trace_name(trace, fault->place.line));
     if (fault->timing.pattern != PATTERN_CONSTANT) {

@@ -2,14 +2,15 @@
  */
 #include "analysis/diagnose/findings/adviser.h"
 
-/* Predicts a step with all faults fixed, equal stages, and these FREE_* transfers taking no time.
- */
-static int64_t step_if_even(struct adviser *adviser, unsigned instant_transfers)
+/* Predicts a step with all faults fixed and equal stages. In an ideal one, nothing but the stages'
+ * work takes time. */
+static int64_t step_if_even(struct adviser *adviser, bool is_ideal)
 {
     struct what_if even = adviser->all_fixed;
 
     even.even_stages = true;
-    even.instant = instant_transfers;
+    even.without_idling = is_ideal;
+    even.instant = is_ideal ? INSTANT_SMALL | INSTANT_FETCHES | INSTANT_OTHERS : 0;
     return replay_predict(adviser->replay, &even);
 }
 
@@ -26,7 +27,7 @@ void find_uneven_stages(struct adviser *adviser)
     }
     const struct rank_list *ranks = &model->stages[heaviest].ranks;
     struct perf_finding *finding =
-        finding_add(adviser, adviser->all_fixed_ns - step_if_even(adviser, 0),
+        finding_add(adviser, adviser->all_fixed_ns - step_if_even(adviser, false),
                     ranks->count == 1 ? ranks->items[0] : UNKNOWN,
                     "Move layers from that stage to the others.");
 
@@ -62,7 +63,7 @@ void find_pipeline_bubble(struct adviser *adviser)
     if (model->stage_count < 2)
         return;
     struct part_mean wait = adviser_mean(adviser, PART_WAIT);
-    int64_t ideal_ns = step_if_even(adviser, INSTANT_SMALL | INSTANT_FETCHES | INSTANT_OTHERS);
+    int64_t ideal_ns = step_if_even(adviser, true);
     struct perf_finding *finding =
         finding_add(adviser, ideal_ns - model->stage_work_ns, UNKNOWN,
                     "Use more micro-batches, or an interleaved schedule.");

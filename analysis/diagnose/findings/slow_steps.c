@@ -40,7 +40,7 @@ static void add_slow_steps(struct adviser *adviser, const struct fault *fault)
     rank_list_add_text(&finding->evidence, &fault->ranks);
     buffer_printf(&finding->evidence, ", %s %s longer than in other steps", subjects[fault->work],
                   text_duration(fault_delay_ns(fault)).text);
-    if (fault->place.name || fault->place.line)
+    if ((fault->place.name || fault->place.line) && !fault->place.is_partial)
         buffer_add_char(&finding->evidence, ',');
     straggler_add_place(&model->report->trace, &fault->place, &finding->evidence);
     buffer_add_char(&finding->evidence, '.');

@@ -84,10 +84,27 @@ static void add_moving(struct adviser *adviser, const struct fault *fault)
     fault_finding_finish(adviser, fault, finding);
 }
 
+static void add_split(struct adviser *adviser, const struct fault *fault)
+{
+    struct perf_finding *finding = fault_finding_add(
+        adviser, fault,
+        "Check what sets those ranks apart: their work, their data or their hardware.");
+
+    buffer_add_string(&finding->title, "A part of the job is slower than the rest");
+    buffer_add_string(&finding->evidence, "The others wait for ");
+    rank_list_add_text(&finding->evidence, &fault->ranks);
+    buffer_add_string(&finding->evidence, ". Of each of those: ");
+    straggler_describe(adviser->model, fault, (size_t)fault->ranks.items[0], &finding->evidence);
+    buffer_add_char(&finding->evidence, '.');
+    fault_finding_finish(adviser, fault, finding);
+}
+
 static void add_straggler(struct adviser *adviser, const struct fault *fault)
 {
     if (fault_moves(fault))
         add_moving(adviser, fault);
+    else if (fault->kind == FAULT_SPLIT)
+        add_split(adviser, fault);
     else
         add_culprit(adviser, fault);
 }

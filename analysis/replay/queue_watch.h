@@ -1,0 +1,30 @@
+/* Finds the collectives that begin late only because the one before them waited for a partner.
+ *
+ * Collectives that overlap compute, such as those of gradient buckets, run one after another on
+ * their stream. While the first waits for a late rank, the others queue up and the compute goes on.
+ * The trace then shows them after that compute, although they did not need it. */
+#ifndef ANALYSIS_REPLAY_QUEUE_WATCH_H
+#define ANALYSIS_REPLAY_QUEUE_WATCH_H
+
+#include "analysis/steps/model.h"
+
+/* Follows one rank's points. All zeroes is the start. */
+struct queue_watch {
+    size_t open;     /* operations */
+    bool overlaps;   /* the rank has computed since the first of them began */
+    bool has_waited; /* and one of them has waited for a partner */
+    bool is_at_end;  /* the last point ended an operation */
+    uint32_t ended;  /* that operation */
+    int64_t ended_ns;
+};
+
+/* Like model_point(). Rounded times can make a kernel seem to begin just before the previous one
+ * ends, so this swaps such a begin and end. */
+struct rank_point queue_watch_point(const struct step_model *model, const struct rank_model *rank,
+                                    size_t index);
+
+/* Passes the next point, and returns whether it begins such a collective. */
+bool queue_watch_pass(struct queue_watch *watch, const struct step_model *model,
+                      const struct rank_point *point);
+
+#endif
