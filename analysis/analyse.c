@@ -124,7 +124,12 @@ static int count_event(struct analysis_pass *pass, const struct event *event, st
         activity =
             trace_is_nccl_kernel(pass->trace, event->name) ? ACTIVITY_COMM : ACTIVITY_COMPUTE;
     }
-    return occupancy_add(pass->occupancy, rank, activity, event->start_ns, event->end_ns, err);
+    int rc = occupancy_add(pass->occupancy, rank, activity, event->start_ns, event->end_ns, err);
+
+    if (rc < 0 || !trace_waits_unpaired(pass->trace, event))
+        return rc;
+    return occupancy_add(pass->occupancy, rank, ACTIVITY_GPU_AWAITING, event->start_ns,
+                         event->end_ns, err);
 }
 
 static int on_slice(void *context, const struct event *event, const struct arrows *arrows,

@@ -180,6 +180,14 @@ static inline bool trace_is_nccl_kernel(struct trace *trace, uint32_t name)
     return trace_comm_kernel(trace, name).role != ROLE_COMPUTES;
 }
 
+/* Whether the event is a kernel that only waits, and has no partners to show for how long it had
+ * to. All of its time then counts as waiting. */
+static inline bool trace_waits_unpaired(struct trace *trace, const struct event *event)
+{
+    return event->category == CATEGORY_KERNEL && !fields_has(&event->fields, FIELD_SEQ) &&
+           trace_comm_kernel(trace, event->name).role == ROLE_WAITS;
+}
+
 /* The name of a host, and of a rank's host. NULL if it is unknown. */
 const char *trace_host_name(const struct trace *trace, int host);
 const char *trace_host_of(const struct trace *trace, size_t rank);

@@ -241,6 +241,8 @@ static int on_match(void *state, const struct match *match, struct error *err)
 
     if (rc == 0 && match->kind == MATCH_LAUNCH)
         rc = places_add_launch(&diag->stragglers.faults.places, &diag->model, match, err);
+    if (rc == 0 && match->kind == MATCH_LAUNCH)
+        rc = gpu_steps_add_launch(&diag->model, match, err);
     if (rc < 0)
         return rc;
     if (match->kind == MATCH_LAUNCH)

@@ -13,7 +13,7 @@
 #define END_BITS 59
 #define MAX_END_NS ((INT64_C(1) << END_BITS) - 1)
 
-_Static_assert(SPAN_IN_FLIGHT <= 1 << (64 - END_BITS), "the sorted kinds must fit in a key");
+_Static_assert(SPAN_COUNT <= 1 << (64 - END_BITS), "the sorted kinds must fit in a key");
 
 bool activity_loads_data(const char *name)
 {
@@ -149,6 +149,8 @@ int activity_add_event(struct step_model *model, const struct event *event, bool
         rc = add_span(model, number, SPAN_FETCH, event->start_ns, end_ns, err);
     if (event_is_hooked(event) && !fields_has(&event->fields, FIELD_ASYNC))
         rc = add_span(model, number, SPAN_BLOCKED, event->start_ns, end_ns, err);
+    if (trace_waits_unpaired(trace, event))
+        rc = add_span(model, number, SPAN_AWAITING, event->start_ns, end_ns, err);
 
     /* CPU operators are most of a trace, and matter only for a rank that has no kernels. */
     if (rc < 0 || span == SPAN_COUNT || (span == SPAN_HOST_OPERATION && rank->has_kernels))

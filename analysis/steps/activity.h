@@ -30,7 +30,7 @@ enum span_kind {
     SPAN_PAUSE,      /* garbage collection or a checkpoint */
     SPAN_MODEL,      /* a range of the job's real work, such as a forward pass */
     SPAN_IN_FLIGHT,  /* one of the graph's operations is open; never in the sorter */
-    SPAN_AWAITING,   /* one of those waits for a partner; never in the sorter */
+    SPAN_AWAITING,   /* one of those, or a kernel without partners, waits for another rank */
     SPAN_COUNT,
 };
 

@@ -138,18 +138,27 @@ static int take_whole_trace(struct step_model *model, struct error *err)
     return rc;
 }
 
+int steps_read_ranges(struct step_model *model, struct error *err)
+{
+    if (model->step_source)
+        return 0;
+    model->step_source = "ranges";
+    return ranges_to_steps(model, err);
+}
+
 int steps_find(struct step_model *model, struct error *err)
 {
     static const struct {
         const char *name;
         int (*add_ranges)(struct step_model *, struct error *);
-    } sources[] = {{"ranges", NULL}, {"collectives", infer_steps}, {NULL, take_whole_trace}};
-    int rc = 0;
+    } sources[] = {{"collectives", infer_steps}, {NULL, take_whole_trace}};
+    int rc = steps_read_ranges(model, err);
 
+    for (size_t i = 0; i < model->rank_count && rc == 0; i++)
+        gpu_steps_extend(model, &model->ranks[i]);
     for (size_t i = 0; i < ARRAY_LEN(sources) && rc == 0 && !model->rank_steps->count; i++) {
         model->step_source = sources[i].name;
-        if (sources[i].add_ranges)
-            rc = sources[i].add_ranges(model, err);
+        rc = sources[i].add_ranges(model, err);
         if (rc == 0)
             rc = ranges_to_steps(model, err);
     }

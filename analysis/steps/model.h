@@ -110,12 +110,20 @@ struct step_range {
     bool is_forward_only;
 };
 
+/* When the GPU ran what one rank's step launched. An end is 0 if there is no such work. */
+struct step_work {
+    int64_t start_ns, end_ns;
+    int64_t compute_start_ns, compute_end_ns; /* of the kernels that do not communicate */
+    bool was_queued;                          /* the first of it had to wait for earlier work */
+};
+
 /* One step on one rank. */
 struct rank_step {
     int64_t number;
     int64_t start_ns, end_ns;
     size_t step; /* index into model.steps */
     struct batch_size batch;
+    struct step_work work;
     bool is_steady;
     int64_t parts[PART_COUNT];
 };
@@ -266,6 +274,16 @@ int infer_steps_add_call(struct step_model *model, const struct event *event, in
 
 /* For steps_find(): adds a range for each round of the collectives that repeat. */
 int infer_steps(struct step_model *model, struct error *err);
+
+/* Turns the job's own ranges into each rank's steps, on the first call. That must come after the
+ * last event. */
+int steps_read_ranges(struct step_model *model, struct error *err);
+
+/* Adds the GPU work of a MATCH_LAUNCH to the step that launched it. */
+int gpu_steps_add_launch(struct step_model *model, const struct match *match, struct error *err);
+
+/* For steps_find(): moves the bounds of a rank's steps to where their GPU work ends. */
+void gpu_steps_extend(const struct step_model *model, const struct rank_model *rank);
 
 /* Finds the steps in the ranges; failing that, in the collectives; and failing that too, takes the
  * whole trace for one step. */
