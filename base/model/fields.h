@@ -175,7 +175,8 @@ enum field_type {
     X(MAIN_THREAD, "main_thread", FLAG)       \
     X(SETTINGS, "settings", NAME)             \
     X(BACKGROUND, "background", FLAG)         \
-    X(MOVED_BYTES, "moved_bytes", INT)
+    X(MOVED_BYTES, "moved_bytes", INT)        \
+    X(BATCHED, "batched", FLAG)
 
 enum field {
 #define X(id, key, type) FIELD_##id,

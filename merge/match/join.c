@@ -116,6 +116,15 @@ static int64_t share_match(struct join *join, struct match_member *a, struct mat
     return join->totals.matches;
 }
 
+/* Returns when one end of a message was done with it, which is end_ns unless it is in a batch. That
+ * lasts until its slowest message, so this one is taken to be over once either end's kernel is. */
+static int64_t done_with_message(const struct event *own, const struct event *other, int64_t end_ns)
+{
+    if (!fields_has(&own->fields, FIELD_BATCHED))
+        return end_ns;
+    return CLAMP(other->end_ns, own->start_ns, end_ns);
+}
+
 int join_message(struct join *join, struct error *err)
 {
     if (join->members.count != 2)
@@ -156,11 +165,13 @@ int join_message(struct join *join, struct error *err)
     }
     /* A send that returned before the receive began did not wait for it. */
     bool eager = out->end_ns <= in->start_ns;
-    int rc = split_time(join, send, eager ? out->start_ns : transfer.ready_ns, out->end_ns, err);
+    int rc = split_time(join, send, eager ? out->start_ns : transfer.ready_ns,
+                        done_with_message(out, in, out->end_ns), err);
 
     join->totals.reversed += !draw_to_end(join, send, receive, transfer.end_ns);
     if (rc == 0)
-        rc = split_time(join, receive, transfer.ready_ns, transfer.end_ns, err);
+        rc = split_time(join, receive, transfer.ready_ns,
+                        done_with_message(in, out, transfer.end_ns), err);
     return rc < 0 ? rc : join->observer->on_transfer(join->observer->context, &transfer, err);
 }
 

@@ -194,14 +194,18 @@ static bool number_unranked(struct import *import)
 static int add_host(struct import *import, const struct import_process *process, const char *given)
 {
     struct trace *trace = import->trace;
-    bool shares =
-        import->sources.items[process->source].one_clock && shares_source(import, process);
+    const struct import_source *source = &import->sources.items[process->source];
+    const struct import_process *first =
+        &import->processes.items[import->processes.items[source->first_process].same_as];
+    bool shares = source->one_clock && shares_source(import, process);
     struct path name = path_format("%s", given ? given : trace_name(trace, process->host));
     bool anonymous = !*name.text;
 
-    if (anonymous && shares)
-        name =
-            path_format("all of %s", path_last_part(import->sources.items[process->source].path));
+    /* The files of several processes with split GPUs may all have one name. */
+    if (anonymous && source->has_split_gpus)
+        name = path_format("rank %lld", (long long)first->rank);
+    else if (anonymous && shares)
+        name = path_format("all of %s", path_last_part(source->path));
     else if (anonymous)
         name = path_format("rank %lld", (long long)process->rank);
     int host = trace_host(trace, name.text);

@@ -130,6 +130,7 @@ static int deliver_message(struct import *import, const struct event *kernel,
     slice.category = CATEGORY_NCCL;
     slice.name = import_name(import, message->attrs.op == OP_SEND ? "Send" : "Recv");
     slice.fields.present &= FIELD_BIT(FIELD_DEVICE) | FIELD_BIT(FIELD_STREAM);
+    fields_set(&slice.fields, FIELD_BATCHED, 1);
     repair_describe_operation(message, &slice);
     if (!find_track(import, import_process_at(import, slice.track), &slice))
         return error_no_memory(err);

@@ -281,19 +281,22 @@ static bool find_pairs(struct grouping *state, const struct leader_turn *turn,
         return false;
     if (is_message(range.first->op_list) && basis == PAIRING_SAME_GROUP)
         basis = relate_messages(state, &turn->ops, other);
+    if (basis == PAIRING_BY_ENDS && !state->import->is_aligned &&
+        !share_a_host(state, turn->ops.items, other->items))
+        differences_find(state->clocks, turn->ops.items->process, other->items->process,
+                         &result->clock_offset_ns);
     int64_t pairs = pairing_find(&turn->ops, other, basis, result);
 
     state->import->trace->failed |= pairs < 0;
     return pairs > 0;
 }
 
-/* How far the pairs are from ending together. A steady difference counts only on one clock. */
-static double misfit_ns(const struct grouping *state, const struct leader_turn *turn,
-                        const struct rank_ops *other, const struct pairing_result *result)
+static struct pairing_misfit misfit_of(const struct grouping *state, const struct leader_turn *turn,
+                                       const struct rank_ops *other,
+                                       const struct pairing_result *result)
 {
-    if (!share_a_host(state, turn->ops.items, other->items))
-        return result->jitter_ns;
-    return fmax(result->jitter_ns, fabs(result->offset_ns));
+    return pairing_misfit(&turn->ops, other, result,
+                          share_a_host(state, turn->ops.items, other->items));
 }
 
 /* Pairs a member with the leader, and gives each new pair the number of its place in the leader's
@@ -306,7 +309,7 @@ static bool pair_with(struct grouping *state, const struct leader_turn *turn,
     bool has_new = false;
 
     if (!find_pairs(state, turn, range, basis, &other, &result) ||
-        (turn->limit_ns && misfit_ns(state, turn, &other, &result) > turn->limit_ns))
+        (turn->limit_ns && misfit_of(state, turn, &other, &result).ns > turn->limit_ns))
         return false;
     for (size_t i = 0; i < other.count; i++) {
         int64_t partner = result.partners[i];
@@ -517,7 +520,6 @@ struct group_search {
     struct leader_turn turn;
     enum pairing_basis basis;
     bool is_in_world; /* the traces list no other group that it could be */
-    double length_ns; /* the usual duration of the operations, once some were paired */
 };
 
 static int compare_rank(const void *entry, const void *rank)
@@ -545,22 +547,24 @@ static bool is_candidate(const struct group_search *search, struct entry_range r
 
 /* The least misfit that any of a rank's lists has with the leader. Infinite if none can be paired
  * with it. */
-static double misfit_of_rank(struct group_search *search, uint64_t rank)
+static struct pairing_misfit misfit_of_rank(struct group_search *search, uint64_t rank)
 {
     struct entry_range own = ranks_in(search->channel, rank, rank);
     struct pairing_result result;
     struct rank_ops other;
-    double least_ns = INFINITY;
+    struct pairing_misfit least = {INFINITY, INFINITY};
 
     RANGES_EACH(range, own)
     {
         if (!is_candidate(search, range) ||
             !find_pairs(search->state, &search->turn, range, search->basis, &other, &result))
             continue;
-        least_ns = fmin(least_ns, misfit_ns(search->state, &search->turn, &other, &result));
-        search->length_ns = result.length_ns;
+        struct pairing_misfit misfit = misfit_of(search->state, &search->turn, &other, &result);
+
+        if (misfit.ns < least.ns)
+            least = misfit;
     }
-    return least_ns;
+    return least;
 }
 
 static size_t size_of_listed(const struct grouping *state, const struct listed_group *group)
@@ -575,20 +579,24 @@ static uint64_t member_of_listed(const struct listed_group *group, size_t index)
 
 /* The worst misfit among a listed group's other traced ranks, or -1 if it has none. The search ends
  * early once that exceeds limit_ns. */
-static double misfit_of_listed(struct group_search *search, const struct listed_group *group,
-                               double limit_ns)
+static struct pairing_misfit misfit_of_listed(struct group_search *search,
+                                              const struct listed_group *group, double limit_ns)
 {
     const struct trace *trace = search->state->import->trace;
-    double worst_ns = -1;
+    struct pairing_misfit worst = {-1, INFINITY};
 
-    for (size_t i = 0; i < size_of_listed(search->state, group) && worst_ns < limit_ns; i++) {
+    for (size_t i = 0; i < size_of_listed(search->state, group) && worst.ns < limit_ns; i++) {
         uint64_t rank = member_of_listed(group, i);
 
-        if (rank != search->turn.entries.first->rank && rank < trace->ranks.count &&
-            trace->ranks.items[rank].host >= 0)
-            worst_ns = fmax(worst_ns, misfit_of_rank(search, rank));
+        if (rank == search->turn.entries.first->rank || rank >= trace->ranks.count ||
+            trace->ranks.items[rank].host < 0)
+            continue;
+        struct pairing_misfit misfit = misfit_of_rank(search, rank);
+
+        if (misfit.ns > worst.ns)
+            worst = misfit;
     }
-    return worst_ns;
+    return worst;
 }
 
 /* Chooses among the groups that the leader's trace lists: the largest whose ranks all end with the
@@ -604,16 +612,15 @@ static const struct listed_group *choose_listed(struct group_search *search, boo
     /* The group of all ranks is the most work to try, and can fit no better than a part of it. */
     for (size_t i = 0; i < source->groups.count; i++) {
         const struct listed_group *group = &all[source->groups.items[i]];
-        double own_ns = group->is_world ? -1 : misfit_of_listed(search, group, limit_ns);
 
-        if (own_ns >= 0)
-            limit_ns = fmin(limit_ns, pairing_misfit_limit_ns(own_ns, search->length_ns));
+        if (!group->is_world)
+            limit_ns = fmin(limit_ns, misfit_of_listed(search, group, limit_ns).limit_ns);
     }
     for (size_t i = 0; i < source->groups.count; i++) {
         const struct listed_group *group = &all[source->groups.items[i]];
         size_t size = size_of_listed(state, group),
                best = chosen ? size_of_listed(state, chosen) : 0;
-        double own_ns = size < best ? -1 : misfit_of_listed(search, group, limit_ns);
+        double own_ns = size < best ? -1 : misfit_of_listed(search, group, limit_ns).ns;
 
         if (own_ns < 0 || own_ns >= limit_ns)
             continue;
@@ -631,22 +638,24 @@ static void limit_by_host(struct group_search *search)
 {
     const struct trace *trace = search->state->import->trace;
     uint64_t leader = search->turn.entries.first->rank;
-    double misfits[2 * NEAR_RANKS], best_ns = INFINITY;
-    size_t count = 0, close = 1;
+    double misfits[2 * NEAR_RANKS], limit_ns = INFINITY;
+    size_t count = 0, close = 1, on_host = 1;
 
     for (uint64_t rank = leader - MIN(leader, NEAR_RANKS);
          rank < MIN(leader + NEAR_RANKS, trace->ranks.count); rank++) {
         if (rank == leader || trace->ranks.items[rank].host != trace->ranks.items[leader].host)
             continue;
-        misfits[count] = misfit_of_rank(search, rank);
-        best_ns = fmin(best_ns, misfits[count]);
-        count += isfinite(misfits[count]) != 0;
-    }
-    double limit_ns = pairing_misfit_limit_ns(best_ns, search->length_ns);
+        struct entry_range own = ranks_in(search->channel, rank, rank);
+        struct pairing_misfit misfit = misfit_of_rank(search, rank);
 
+        on_host += own.first != own.end;
+        limit_ns = fmin(limit_ns, misfit.limit_ns);
+        if (isfinite(misfit.ns))
+            misfits[count++] = misfit.ns;
+    }
     for (size_t i = 0; i < count; i++)
         close += misfits[i] <= limit_ns;
-    if (close <= count && (count + 1) % close == 0)
+    if (close <= count && on_host % close == 0)
         search->turn.limit_ns = limit_ns;
 }
 
@@ -779,8 +788,8 @@ static void pair_channel(struct grouping *state, struct entry_range channel)
     }
 }
 
-/* Pairs the channels of messages, or those of collectives. */
-static void pair_channels(struct grouping *state, bool of_messages)
+/* Pairs the channels that rely on what the others show about the clocks, or else those others. */
+static void pair_channels(struct grouping *state, bool rely_on_clocks)
 {
     struct list_entry *end = ARRAY_END(state->entries);
 
@@ -789,7 +798,9 @@ static void pair_channels(struct grouping *state, bool of_messages)
         channel.first = channel.end;
         while (channel.end < end && channel.end->channel == channel.first->channel)
             channel.end++;
-        if (is_message(channel.first->op_list) == of_messages)
+        const struct comm_list *op_list = channel.first->op_list;
+
+        if ((is_message(op_list) || op_list->first.attrs.pairs_by_ends) == rely_on_clocks)
             pair_channel(state, channel);
     }
 }

@@ -33,12 +33,8 @@ static int64_t confirm(const struct pairing *pairing)
     pairing_gather_stats(pairing, 0, pairing->other->count, &stats);
     bool knows_group = pairing->basis <= PAIRING_SAME_GROUP;
     bool has_few_conflicts = stats.conflicts * (knows_group ? 4 : 16) <= stats.compared;
-    struct shift_score score = pairing_score(pairing, &stats);
 
-    pairing->result->offset_ns = score.offset_ns;
-    pairing->result->jitter_ns = score.jitter_ns;
-    pairing->result->length_ns = score.length_ns;
-    if (stats.pairs && has_few_conflicts && (knows_group || score.steady))
+    if (stats.pairs && has_few_conflicts && (knows_group || pairing_score(pairing, &stats).steady))
         return (int64_t)stats.pairs;
     unpair(pairing, 0, pairing->other->count);
     return 0;

@@ -34,7 +34,7 @@ enum pairing_basis {
     PAIRING_SAME_GROUP, /* the traces name the same group */
     PAIRING_LIKELY,     /* the group is unknown, but each rank has only this list */
     PAIRING_DOUBTFUL,   /* the rank has several, and another group may run in lockstep */
-    PAIRING_BY_ENDS,    /* the group is unknown, but the clocks are taken to agree */
+    PAIRING_BY_ENDS,    /* the group is unknown, but the offset between the clocks is known */
 };
 
 #define PAIRING_NONE (-1)
@@ -48,11 +48,10 @@ struct pairing_result {
      * group. */
     bool *excludes_other;
 
-    bool is_guess; /* the times would also fit other pairs */
+    /* For PAIRING_BY_ENDS, the caller sets this to the first rank's clock minus the other's. */
+    int64_t clock_offset_ns;
 
-    /* If there are pairs: the median difference between their ends, the median change in that from
-     * pair to pair, and their median duration. */
-    double offset_ns, jitter_ns, length_ns;
+    bool is_guess; /* the times would also fit other pairs */
 };
 
 /* Finds the pairs. For messages, `first` must have the sends. The caller allocates the arrays in
@@ -65,9 +64,16 @@ int64_t pairing_find(const struct rank_ops *first, const struct rank_ops *other,
 bool pairing_are_in_order(const struct rank_ops *sends, const struct rank_ops *receives,
                           int64_t offset_ns);
 
-/* The largest misfit, in jitter or offset, that a member of a group may have if the best has
- * best_ns. Ranks beyond that are likely to be of another group that runs in lockstep. */
-double pairing_misfit_limit_ns(double best_ns, double length_ns);
+/* How closely the pairs in `result` end together. */
+struct pairing_misfit {
+    double ns;       /* three in four of them end within this of each other */
+    double limit_ns; /* if no rank fits better, those that fit worse than this are likely to be of
+                        another group that runs in lockstep */
+};
+
+/* Unless the two ranks share a clock, a steady difference between their ends does not count. */
+struct pairing_misfit pairing_misfit(const struct rank_ops *first, const struct rank_ops *other,
+                                     const struct pairing_result *result, bool share_a_clock);
 
 /* What one pair implies about the first rank's clock minus the other's. */
 struct pairing_bounds {

@@ -3,27 +3,31 @@
 
 #include "merge/repair/pairing_parts.h"
 
-static double distance_ns(const struct comm_op *a, const struct comm_op *b)
+/* How much later the first rank's operation ends than the other's. */
+static double lead_ns(const struct pairing *pairing, const struct comm_op *a,
+                      const struct comm_op *b)
 {
-    return fabs((double)a->end_ns - (double)b->end_ns);
+    return (double)(a->end_ns - b->end_ns) - (double)pairing->result->clock_offset_ns;
 }
 
-/* Whether the operation after `at` is a better partner for `other` than the one at `at`. */
-static bool next_is_closer(const struct pairing *pairing, const struct rank_ops *ops, size_t at,
-                           const struct comm_op *other)
+/* Whether the operations at these places exist, are alike, and end within limit_ns. */
+static bool are_closer(const struct pairing *pairing, size_t i, size_t j, double limit_ns)
 {
-    return at + 1 < ops->count && pairing_are_alike(pairing, &ops->items[at + 1], other) &&
-           distance_ns(&ops->items[at + 1], other) < distance_ns(&ops->items[at], other);
+    if (i >= pairing->first->count || j >= pairing->other->count)
+        return false;
+    const struct comm_op *a = &pairing->first->items[i], *b = &pairing->other->items[j];
+
+    return pairing_are_alike(pairing, a, b) && fabs(lead_ns(pairing, a, b)) < limit_ns;
 }
 
 /* A collective that holds all ranks need only overlap its partner. Others must end with it. */
-static bool ran_together(const struct comm_op *a, const struct comm_op *b)
+static double reach_ns(const struct comm_op *a, const struct comm_op *b, double lead)
 {
-    struct pairing_bounds bounds = pairing_bounds(a, b);
+    const struct comm_op *later = lead > 0 ? a : b;
 
     if (!op_holds_all(a->attrs.op))
-        return distance_ns(a, b) <= STAMP_ERROR_NS / 2.0;
-    return bounds.low_ns <= STAMP_ERROR_NS && bounds.high_ns >= -STAMP_ERROR_NS;
+        return STAMP_ERROR_NS / 2.0;
+    return (double)(later->end_ns - later->start_ns) + STAMP_ERROR_NS;
 }
 
 bool pairing_by_ends(const struct pairing *pairing)
@@ -33,12 +37,14 @@ bool pairing_by_ends(const struct pairing *pairing)
 
     for (size_t i = 0, j = 0; i < first->count && j < other->count;) {
         const struct comm_op *a = &first->items[i], *b = &other->items[j];
+        double lead = lead_ns(pairing, a, b);
 
-        if (pairing_are_alike(pairing, a, b) && ran_together(a, b) &&
-            !next_is_closer(pairing, first, i, b) && !next_is_closer(pairing, other, j, a)) {
+        if (are_closer(pairing, i, j, reach_ns(a, b, lead)) &&
+            !are_closer(pairing, i + 1, j, fabs(lead)) &&
+            !are_closer(pairing, i, j + 1, fabs(lead))) {
             pairing->partners[j++] = (int64_t)i++;
             pairs++;
-        } else if (a->end_ns < b->end_ns) {
+        } else if (lead < 0) {
             i++;
         } else {
             j++;

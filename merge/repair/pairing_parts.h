@@ -44,20 +44,19 @@ struct pair_stats {
 /* How well the pairs of one shift fit. Jitter is the change, from pair to pair, in the difference
  * between the partners' ends. Lower scores are better. */
 struct shift_score {
-    size_t first_at, other_at;   /* its first pair */
-    double penalty;              /* a factor for having few samples; the scores include it */
-    double jitter_ns, score;     /* by the median jitter */
-    double mean_ns, mean_score;  /* by the mean, which also shows a jump at each step's start */
-    double offset_ns, length_ns; /* the medians of the ends' difference and of the duration */
-    bool may_be_chance;          /* see pairing_score() */
-    bool steady;                 /* the jitter is small enough for true partners */
-    bool exact;                  /* the jitter is within the profiler's own precision */
-    bool clocks_agree;           /* the partners end together by the unaligned clocks */
-    bool in_place;               /* the pairs are possible without moving a clock */
-    bool same_length;            /* it pairs two windows of equal length from start to end */
-    bool holds_all;              /* it rests on collectives that end together on all ranks */
-    bool disputed;               /* only operations of other groups can explain its conflicts */
-    bool impossible;             /* no offset fits, so it only shows how steady chance can be */
+    size_t first_at, other_at;  /* its first pair */
+    double penalty;             /* a factor for having few samples; the scores include it */
+    double jitter_ns, score;    /* by the median jitter */
+    double mean_ns, mean_score; /* by the mean, which also shows a jump at each step's start */
+    bool may_be_chance;         /* see pairing_score() */
+    bool steady;                /* the jitter is small enough for true partners */
+    bool exact;                 /* the jitter is within the profiler's own precision */
+    bool clocks_agree;          /* the partners end together by the unaligned clocks */
+    bool in_place;              /* the pairs are possible without moving a clock */
+    bool same_length;           /* it pairs two windows of equal length from start to end */
+    bool holds_all;             /* it rests on collectives that end together on all ranks */
+    bool disputed;              /* only operations of other groups can explain its conflicts */
+    bool impossible;            /* no offset fits, so it only shows how steady chance can be */
 };
 
 /* An operation's index with its sort key. Those with equal label and signature form a class. */

@@ -10,6 +10,9 @@
  * scheduled. */
 #define THREAD_JITTER_NS NS_PER_MS
 
+/* The ranks of one group differ in their misfit by less than this factor. */
+#define CLEAR_MISFIT 4
+
 int pairing_compare_classes(const struct labelled_op *a, const struct labelled_op *b)
 {
     return a->label != b->label ? COMPARE(a->label, b->label) : COMPARE(a->signature, b->signature);
@@ -125,11 +128,39 @@ double pairing_jitter_limit_ns(const struct pairing *pairing, double length_ns)
                                               : fmax(STAMP_ERROR_NS, length_ns / 4);
 }
 
-double pairing_misfit_limit_ns(double best_ns, double length_ns)
+static int compare_doubles(const void *left, const void *right)
 {
-    double usual_ns = fmax(STAMP_ERROR_NS / 2.0, length_ns / 50);
+    return COMPARE(*(const double *)left, *(const double *)right);
+}
 
-    return fmax(4 * best_ns, fmin(usual_ns, 16 * (best_ns + NOISE_NS)));
+struct pairing_misfit pairing_misfit(const struct rank_ops *first, const struct rank_ops *other,
+                                     const struct pairing_result *result, bool share_a_clock)
+{
+    double ends[SCORED_PAIRS] = {0}, lengths[SCORED_PAIRS];
+    size_t count = 0;
+
+    for (size_t i = 0; i < other->count && count < SCORED_PAIRS; i++) {
+        if (result->partners[i] == PAIRING_NONE)
+            continue;
+        const struct comm_op *a = &first->items[result->partners[i]], *b = &other->items[i];
+
+        /* A broadcast's ranks leave at different times, so it serves only if nothing else does. */
+        if (count && !op_holds_all(a->attrs.op) && !a->attrs.pairs_by_ends)
+            continue;
+        ends[count] = (double)(a->end_ns - b->end_ns);
+        lengths[count++] = (double)MIN(a->end_ns - a->start_ns, b->end_ns - b->start_ns);
+    }
+    double offset_ns = share_a_clock ? 0 : median_of_reals(ends, count);
+
+    for (size_t i = 0; i < count; i++)
+        ends[i] = fabs(ends[i] - offset_ns);
+    array_sort(ends, count, sizeof(*ends), compare_doubles);
+    double misfit_ns = ends[count * 3 / 4];
+    double usual_ns = fmax(STAMP_ERROR_NS / 2.0, median_of_reals(lengths, count) / 50);
+
+    return (struct pairing_misfit){
+        misfit_ns,
+        fmax(CLEAR_MISFIT * misfit_ns, fmin(usual_ns, 2 * CLEAR_MISFIT * (misfit_ns + NOISE_NS)))};
 }
 
 /* The median jitter between pairs of equal size, or infinity if too few sizes recur. In a tree or a
@@ -178,8 +209,6 @@ struct shift_score pairing_score(const struct pairing *pairing, struct pair_stat
     bool is_send = stats->last_first && stats->last_first->attrs.op == OP_SEND;
 
     return (struct shift_score){
-        .offset_ns = offset_ns,
-        .length_ns = length_ns,
         .may_be_chance = is_send && !clocks_agree && stats->waits * 4 <= stats->samples,
         .penalty = penalty,
         .jitter_ns = robust_ns,
