@@ -46,6 +46,11 @@ struct group_label {
     uint32_t name; /* or 0, which keeps any that they have */
 };
 
+enum {
+    CLUE_LACKS_RANGE = 1,
+    CLUE_IN_GROUP = 2, /* a named peer cannot be a rank of the job */
+};
+
 struct grouping {
     struct import *import;
     struct clock_links *links;
@@ -54,6 +59,7 @@ struct grouping {
     ARRAY(int64_t) partners;
     ARRAY(struct entry_range) members;  /* of the current group */
     struct map used_numbers;            /* by group: how many sequence numbers it has used */
+    struct map peer_clues;              /* by group: CLUE_* flags */
     struct differences *clocks, *steps; /* between processes, as their collectives show */
     size_t traced_ranks;
     bool has_guessed, has_guessed_pairs, has_mixed_groups;
@@ -77,6 +83,29 @@ static bool is_message(const struct comm_list *op_list)
     return op_family(op_list->first.attrs.op) == FAMILY_MESSAGE;
 }
 
+/* Notes what a list of messages shows about how its group's arguments name their peers. PyTorch
+ * gives ranks of the job, but tools that write its format may give ranks of the group. */
+static bool add_peer_clues(struct grouping *state, const struct comm_list *op_list)
+{
+    const struct comm_attrs *attrs = &op_list->first.attrs;
+    struct map_slot *clues = map_insert(&state->peer_clues, attrs->group);
+
+    if (clues && attrs->peer < 0)
+        clues->number |= CLUE_LACKS_RANGE;
+    if (clues && (attrs->names_stranger ||
+                  (attrs->named_peer == process_of(state, op_list)->rank &&
+                   attrs->named_peer != attrs->self && attrs->named_peer < attrs->group_size)))
+        clues->number |= CLUE_IN_GROUP;
+    return clues;
+}
+
+/* A range such as "nccl:send 0->1" always has ranks of the group, so those are used if all
+ * messages have one. */
+static bool names_global_peers(const struct grouping *state, uint64_t group)
+{
+    return map_get(&state->peer_clues, group) == CLUE_LACKS_RANGE;
+}
+
 /* Returns the channel of a list of messages, which is odd, or 0 if their other end cannot be known.
  * May fill in the entry's group. */
 static uint64_t message_channel(const struct grouping *state, struct list_entry *entry)
@@ -88,7 +117,11 @@ static uint64_t message_channel(const struct grouping *state, struct list_entry 
 
     if (!entry->group && (only_two || source_of(state, entry->op_list)->only_world))
         entry->group = world;
-    if (entry->group == world || attributes.peer_is_global)
+    bool is_global = attributes.named_peer >= 0 && names_global_peers(state, attributes.group);
+
+    if (is_global || attributes.peer < 0)
+        attributes.peer = attributes.named_peer;
+    if (is_global || entry->group == world)
         attributes.self = (int32_t)entry->rank;
     if (entry->group == world && only_two && attributes.peer < 0)
         attributes.peer = !attributes.self;
@@ -126,6 +159,13 @@ static bool list_entries(struct grouping *state)
 {
     const struct import *import = state->import;
 
+    for (size_t i = 0; i < import->op_lists.count; i++) {
+        const struct comm_list *op_list = &import->op_lists.items[i];
+
+        if (is_message(op_list) && source_of(state, op_list)->chosen &&
+            !add_peer_clues(state, op_list))
+            return false;
+    }
     for (const struct comm_list *op_list = import->op_lists.items;
          op_list < ARRAY_END(import->op_lists); op_list++) {
         const struct comm_op *first = &op_list->first;
@@ -850,6 +890,7 @@ int infer_groups(struct import *import, struct clock_links *links, struct error 
     free(state.loaded[1].items);
     free(state.partners.items);
     free(state.members.items);
+    map_free(&state.peer_clues);
     free(state.clocks);
     free(state.steps);
     map_free(&state.used_numbers);

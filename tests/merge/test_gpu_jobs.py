@@ -119,6 +119,16 @@ def test_a_buffered_send_is_paired_with_its_own_receive(tmp_path, edit, skew_ns)
     assert (result.report["unmatched"], result.report["reversed"], result.warnings) == (0, 0, [])
 
 
+def test_peers_may_be_given_as_ranks_of_the_group(tmp_path):
+    def in_group(_rank, event):
+        for key in {"Dst Rank", "Src Rank"} & event["args"].keys():
+            event["args"][key] //= 2
+        return True
+
+    report = report_of(pipelines().save(tmp_path, edit=in_group))
+    assert (report["matches"], report["unmatched"]) == (24, 0)
+
+
 @pytest.mark.parametrize("coalesced", [True, False])
 def test_each_message_of_a_batch_is_matched(tmp_path, coalesced):
     program = Program(8, {"cp": strides(8, 2)})

@@ -139,17 +139,36 @@ static int64_t seq_of(struct chrome *chrome, const struct json_value *args)
     return text_take_number(&second);
 }
 
-/* Returns this rank's place in the collective's group, or -1. */
-static int64_t place_in_group(struct chrome *chrome, const struct json_value *args)
+/* Returns the place of one of the job's ranks in the collective's group, or -1. */
+static int64_t place_in_group(struct chrome *chrome, const struct json_value *args, int64_t rank)
 {
     const char *members = chrome_text(chrome, json_member(args, "Process Group Ranks"));
-    int64_t rank = rank_or(json_member(args, "rank"), import_main_process(chrome->import)->rank);
 
-    for (int64_t place = 0; *(members += strcspn(members, DIGITS)); place++) {
+    for (int64_t place = 0; *(members += strcspn(members, DIGITS ".")) && *members != '.';
+         place++) {
         if (text_take_number(&members) == rank)
             return place;
     }
-    return rank_or(json_member(args, "Rank"), -1);
+    return -1;
+}
+
+static int64_t own_place_in_group(struct chrome *chrome, const struct json_value *args)
+{
+    int64_t rank = rank_or(json_member(args, "rank"), import_main_process(chrome->import)->rank);
+
+    return place_in_group(chrome, args, rank);
+}
+
+static void take_peer(struct chrome *chrome, const struct json_value *args,
+                      struct comm_attrs *attrs)
+{
+    const char *key = attrs->op == OP_SEND ? "Dst Rank" : "Src Rank";
+
+    attrs->named_peer = (int32_t)rank_or(json_member(args, key), -1);
+    attrs->self = (int32_t)own_place_in_group(chrome, args);
+    attrs->names_stranger = attrs->named_peer >= 0 && attrs->self >= 0 &&
+                            attrs->group_size <= MEMBERS_KEPT &&
+                            place_in_group(chrome, args, attrs->named_peer) < 0;
 }
 
 /* Returns how many elements of one side of an all-to-all belong to other ranks, or -1. Split sizes
@@ -157,13 +176,15 @@ static int64_t place_in_group(struct chrome *chrome, const struct json_value *ar
 static double elements_of_others(struct chrome *chrome, const struct json_value *args,
                                  const char *splits_key, const char *count_key)
 {
-    int64_t own_place = place_in_group(chrome, args);
+    int64_t own_place = own_place_in_group(chrome, args);
     const char *splits = chrome_text(chrome, json_member(args, splits_key));
     double all = 0, others = 0;
     int64_t place = 0;
 
     if (strstr(splits, "..."))
         return -1;
+    if (own_place < 0)
+        own_place = rank_or(json_member(args, "Rank"), -1);
     for (; *(splits += strcspn(splits, DIGITS)); place++) {
         double rows = (double)text_take_number(&splits);
 
@@ -213,12 +234,8 @@ static void take_collective(struct chrome *chrome, struct chrome_event *event)
     attrs.group_name = name_of_group(chrome, description);
     if (attrs.op == OP_ALLTOALL && attrs.bytes >= 0)
         take_splits(chrome, args, &attrs, element_bytes);
-    if (op_family(attrs.op) == FAMILY_MESSAGE) {
-        const char *key = attrs.op == OP_SEND ? "Dst Rank" : "Src Rank";
-
-        attrs.peer = (int32_t)rank_or(json_member(args, key), -1);
-        attrs.peer_is_global = attrs.peer >= 0;
-    }
+    if (op_family(attrs.op) == FAMILY_MESSAGE)
+        take_peer(chrome, args, &attrs);
     attrs.seq = seq_of(chrome, args);
     event->attrs = attrs;
     event->has_attrs = true;

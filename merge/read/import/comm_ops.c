@@ -156,10 +156,15 @@ static void fill_gaps(struct comm_attrs *attrs, const struct comm_attrs *more)
         attrs->group_size = more->group_size;
     if (attrs->seq < 0)
         attrs->seq = more->seq;
-    if (attrs->op == more->op && (attrs->peer < 0 || more->peer_is_global)) {
-        attrs->peer_is_global = more->peer_is_global;
+    if (attrs->op != more->op)
+        return;
+    if (attrs->self < 0)
         attrs->self = more->self;
+    if (attrs->peer < 0)
         attrs->peer = more->peer;
+    if (attrs->named_peer < 0) {
+        attrs->named_peer = more->named_peer;
+        attrs->names_stranger = more->names_stranger;
     }
 }
 
@@ -236,7 +241,7 @@ static bool may_be_batch(const struct comm_op *operation)
     if (operation->library != LIBRARY_NCCL || operation->launch_ns == UNKNOWN || attrs->series)
         return false;
     if (is_message(attrs))
-        return attrs->is_batch && attrs->peer < 0;
+        return attrs->is_batch && attrs->peer < 0 && attrs->named_peer < 0;
     return (attrs->op == OP_ALLTOALL || attrs->op == OP_COLLECTIVE) && attrs->bytes < 0;
 }
 
@@ -284,6 +289,12 @@ static bool unpack_batch(struct import *import, size_t index)
     return true;
 }
 
+/* Only some of the messages to one peer may have a range, but all or none have the argument. */
+static int32_t peer_key(const struct comm_attrs *attrs)
+{
+    return attrs->named_peer >= 0 ? attrs->named_peer : attrs->peer;
+}
+
 /* Returns 0 if the two operations belong in one list. */
 static int compare_lists(const struct comm_op *a, const struct comm_op *b)
 {
@@ -296,7 +307,7 @@ static int compare_lists(const struct comm_op *a, const struct comm_op *b)
         {a->attrs.series, b->attrs.series},
         {op_family(a->attrs.op), op_family(b->attrs.op)},
         {is_message(&a->attrs) * a->attrs.op, is_message(&a->attrs) * b->attrs.op},
-        {(uint64_t)a->attrs.peer, (uint64_t)b->attrs.peer},
+        {(uint64_t)peer_key(&a->attrs), (uint64_t)peer_key(&b->attrs)},
         {(uint64_t)a->attrs.tag, (uint64_t)b->attrs.tag},
     };
 

@@ -16,7 +16,7 @@ struct comm_attrs {
     bool bytes_are_part; /* for an all-gather, `bytes` is one rank's part */
     bool is_batch;       /* it is several sends and receives, so its kernel is no all-to-all */
     bool end_is_unseen;  /* the slice is only the call that began it */
-    bool peer_is_global; /* `peer` is a rank of the job, and `self` is not set */
+    bool names_stranger; /* no member of the group has named_peer as its rank in the job */
     bool pairs_by_ends;  /* nothing but ending together shows that it has partners */
     int64_t bytes, seq;  /* -1 if unknown */
     int64_t moved_bytes; /* of an all-to-all: what this rank exchanges with others; or -1 */
@@ -26,11 +26,13 @@ struct comm_attrs {
     uint64_t handle;           /* if there is none: what tells this rank's groups apart */
     int32_t group_size;        /* or 0 */
     int32_t self, peer;        /* ranks in the group, or -1 */
+    int32_t named_peer; /* the peer by an argument, as a rank of the job or of the group; or -1 */
     int32_t tag;
 };
 
-#define COMM_ATTRS_NONE \
-    ((struct comm_attrs){.bytes = -1, .seq = -1, .moved_bytes = -1, .self = -1, .peer = -1})
+#define COMM_ATTRS_NONE   \
+    ((struct comm_attrs){ \
+        .bytes = -1, .seq = -1, .moved_bytes = -1, .self = -1, .peer = -1, .named_peer = -1})
 
 /* These return a `group`: that of all ranks, and that for a key which all members agree on. */
 uint64_t comm_world(enum library library);
