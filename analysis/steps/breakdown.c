@@ -162,9 +162,6 @@ static void count(struct breakdown_sweep *sweep, int64_t ns)
     sweep->compute_ns += computes ? ns : 0;
     if (!is_in_step(sweep))
         return;
-    if (sweep->model->strips)
-        strip_add(&sweep->strip, &sweep->step, sweep->now_ns, sweep->now_ns + ns,
-                  part == PART_IDLE && is_in(sweep, SPAN_INPUT) ? PART_INPUT : part);
     sweep->step.parts[part] += ns;
     sweep->step.parts[PART_WORK] += computes || !communicates ? ns : 0;
     if (is_in(sweep, SPAN_TRIMMED))
@@ -183,6 +180,9 @@ static void count(struct breakdown_sweep *sweep, int64_t ns)
         sweep->step.parts[PART_FETCH] += ns;
     enum step_part gap_part = find_gap_part(sweep, part);
 
+    if (sweep->model->strips)
+        strip_add(&sweep->strip, &sweep->step, sweep->now_ns, sweep->now_ns + ns,
+                  gap_part == PART_INPUT || gap_part == PART_PAUSED ? gap_part : part);
     if (gap_part != sweep->gap_part) {
         close_gap(sweep, sweep->now_ns);
         sweep->gap_part = gap_part;

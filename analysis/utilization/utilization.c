@@ -20,6 +20,7 @@ struct kernel_run {
 
 struct step_window {
     uint32_t rank;
+    size_t index; /* in model.rank_steps */
     int64_t start_ns, end_ns;
     bool is_steady, is_counted;
 };
@@ -31,8 +32,9 @@ struct utilization_meter {
     struct slices slices;
     struct products *products;
     struct spill_buffer *runs;
-    struct map use_by_name; /* the index in result.kernels, plus one */
-    uint64_t *devices;      /* by rank: a bit for each GPU that ran its kernels */
+    struct map use_by_name;        /* the index in result.kernels, plus one */
+    uint64_t *devices;             /* by rank: a bit for each GPU that ran its kernels */
+    struct paged_array *has_flops; /* a bool for each of model.rank_steps */
     struct step_window last_step;
     bool is_mig, kernels_have_flops, has_empty_graphs;
 
@@ -52,7 +54,8 @@ struct utilization_meter *utilization_create(struct step_model *model)
     meter->products = products_create(meter->trace, model->pager.budget);
     meter->runs = spill_buffer_create(model->pager.budget, MODEL_SMALL_PERCENT);
     meter->devices = calloc(model->rank_count + 1, sizeof(*meter->devices));
-    if (meter->products && meter->runs && meter->devices)
+    meter->has_flops = paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(bool), 1);
+    if (meter->products && meter->has_flops && meter->runs && meter->devices)
         return meter;
     utilization_destroy(meter);
     return NULL;
@@ -66,6 +69,7 @@ void utilization_destroy(struct utilization_meter *meter)
     slices_free(&meter->slices);
     products_destroy(meter->products);
     spill_buffer_destroy(meter->runs);
+    paged_array_destroy(meter->has_flops);
     map_free(&meter->use_by_name);
     free(meter->devices);
     free(meter);
@@ -148,9 +152,28 @@ int utilization_add_match(struct utilization_meter *meter, const struct match *m
     return rc;
 }
 
-static bool is_counted(const struct rank_model *rank, const struct rank_step *step)
+/* The GPU lags behind the host, so the time in which operators were sampled does not tell which
+ * step they belong to there. Their kernels do. */
+static bool is_counted_by_kernels(const struct rank_model *rank)
 {
-    return rank->has_sampled_operators ? step->parts[PART_SAMPLED] > 0 : step->is_steady;
+    return rank->has_sampled_operators && rank->has_kernels;
+}
+
+/* Takes the index among the rank's own steps. */
+static struct step_window window_of(const struct utilization_meter *meter, uint32_t number,
+                                    size_t index)
+{
+    const struct rank_model *rank = &meter->model->ranks[number];
+    struct rank_step step = model_rank_step(meter->model, rank, index);
+    struct step_window window = {number,         rank->steps.first + index,
+                                 step.start_ns,  step.end_ns,
+                                 step.is_steady, step.is_steady};
+
+    if (is_counted_by_kernels(rank))
+        window.is_counted = *(const bool *)paged_array_get(meter->has_flops, window.index);
+    else if (rank->has_sampled_operators)
+        window.is_counted = step.parts[PART_SAMPLED] > 0;
+    return window;
 }
 
 /* Finds the rank's step at a time. The next time is mostly in the same one. */
@@ -159,7 +182,6 @@ static const struct step_window *step_at(struct utilization_meter *meter, uint32
 {
     static const struct step_window outside;
     struct step_window *last = &meter->last_step;
-    const struct rank_model *rank = &meter->model->ranks[number];
 
     if (last->rank == number && last->start_ns <= time_ns && time_ns < last->end_ns)
         return last;
@@ -167,10 +189,7 @@ static const struct step_window *step_at(struct utilization_meter *meter, uint32
 
     if (!begun)
         return &outside;
-    struct rank_step step = model_rank_step(meter->model, rank, begun - 1);
-
-    *last = (struct step_window){number, step.start_ns, step.end_ns, step.is_steady,
-                                 is_counted(rank, &step)};
+    *last = window_of(meter, number, begun - 1);
     return time_ns < last->end_ns ? last : &outside;
 }
 
@@ -211,8 +230,14 @@ static double roofline_ns(const struct gpu_peaks *gpu, const struct product *pro
 static void count_product(void *context, const struct product *product)
 {
     struct utilization_meter *meter = context;
+    const struct step_window *step = step_at(meter, product->rank, product->start_ns);
 
-    if (!step_at(meter, product->rank, product->start_ns)->is_counted)
+    if (step == &meter->last_step && product->kernel && product->flops > 0 &&
+        is_counted_by_kernels(&meter->model->ranks[product->rank])) {
+        *(bool *)paged_array_change(meter->has_flops, step->index) = true;
+        meter->last_step.is_counted = true;
+    }
+    if (!step->is_counted)
         return;
     if (product->flops == FLOPS_UNKNOWN) {
         meter->unknown_products++;
@@ -267,11 +292,8 @@ static double count_steps_and_gpus(struct utilization_meter *meter)
 
         if (!rank->has_kernels && !rank->has_host_operations)
             continue;
-        for (size_t at = 0; at < rank->steps.count; at++) {
-            struct rank_step step = model_rank_step(model, rank, at);
-
-            meter->result.counted_steps += is_counted(rank, &step);
-        }
+        for (size_t at = 0; at < rank->steps.count; at++)
+            meter->result.counted_steps += window_of(meter, (uint32_t)i, at).is_counted;
         gpus += __builtin_popcountll(meter->devices[i]);
         ranks += meter->devices[i] != 0;
     }
@@ -402,10 +424,12 @@ int utilization_finish(struct utilization_meter *meter, struct error *err)
         gpu_model_add_sources(&meter->result.gpu, meter->trace, UINT64_MAX);
     if (meter->is_mig)
         meter->result.gpu.peaks = NULL;
-    int rc = count_runs(meter, err);
+    meter->has_flops->count = meter->model->rank_steps->count;
+    int rc =
+        meter->kernels_have_flops ? 0 : products_visit(meter->products, count_product, meter, err);
 
-    if (rc == 0 && !meter->kernels_have_flops)
-        rc = products_visit(meter->products, count_product, meter, err);
+    if (rc == 0)
+        rc = count_runs(meter, err);
     if (rc < 0)
         return rc;
     sum_up(meter);

@@ -180,7 +180,7 @@ def test_nsight_systems_names_the_gpu(tmp_path):
     assert ask(path)["utilization"]["gpu"] == H100
 
 
-def live_job(folder, *models):
+def live_job(folder, *models, lag_us=0):
     """As gpuagent records it: only step 1 has operators, and the hosts' samples name the GPUs."""
     job = FaultyJob(["node1", "node2"], 1, slow_host=None, late_rank=None, kernels=(BF16,))
     step = next(event for event in job.events if event["name"] == "step 1")
@@ -189,15 +189,17 @@ def live_job(folder, *models):
         job._sample(rank, start, f"GPU model is {model}", 1)
         job._slice(rank, start, end, "sampled operators", "clustertrace", tid=4)
         job._slice(rank, start + 1, start + 9, "aten::mm", "cpu_op", **{"Input Dims": SQUARES})
-        job._slice(rank, start + 2, start + 3, "cudaLaunchKernel", "cuda_runtime", correlation=1)
-    for event in job.events:
-        if event["name"] == BF16 and start < event["ts"] < end:
-            event["args"]["correlation"] = 1
+    for number, event in enumerate([e for e in job.events if e["name"] == BF16], 1):
+        event["args"]["correlation"] = number
+        call = event["ts"] - 498, event["ts"] - 497
+        job._slice(event["pid"] - 1, *call, "cudaLaunchKernel", "cuda_runtime", correlation=number)
+        event["ts"] += lag_us
     return job.save(folder / "job.json")
 
 
-def test_the_flops_of_a_sampled_step_stand_for_every_step(tmp_path):
-    use = ask(live_job(tmp_path, H100, H100))["utilization"]
+@pytest.mark.parametrize("lag_us", [0, 30_000, 100_000])
+def test_the_flops_of_a_sampled_step_stand_for_every_step(tmp_path, lag_us):
+    use = ask(live_job(tmp_path, H100, H100, lag_us=lag_us))["utilization"]
     assert (use["flops_per_step"], use["gpu"], use["precision"]) == (FLOPS, H100, "bf16")
     assert use["mfu"] == pytest.approx(FLOPS / 989e3 / use["step_ns"], rel=1e-5)
 
