@@ -6,6 +6,10 @@
 #define MANY_SMALL_IN_STEP 50
 #define MANY_SMALL_IN_ALL 1000
 
+/* What transfers would take once a slow link is mended is a rough estimate, and belongs to that
+ * link's finding unless it is over a tenth of a step. */
+#define BESIDE_SLOW_LINK_DIVISOR 10
+
 /* Returns what it would save, with all faults fixed, if these FREE_* transfers took no time. */
 static int64_t saving_without(struct adviser *adviser, unsigned transfers)
 {
@@ -71,7 +75,7 @@ static enum op heaviest_op(const struct step_model *model, const struct rank_mod
     return heaviest;
 }
 
-/* Without matched transfers there is nothing to replay, and waiting looks like transfer. */
+/* Unmatched transfers cannot be replayed, and their waiting looks like transfer. */
 static void add_unmatched(struct adviser *adviser, int64_t exposed_ns)
 {
     struct perf_finding *finding = finding_add(
@@ -93,13 +97,17 @@ void find_exposed_communication(struct adviser *adviser)
 
     if (overlap_is_unknown(model) || exposed.worst_rank == UNKNOWN)
         return;
-    if (!model->transfers->count) {
+    if (!model->transfers->count || adviser_mean(adviser, PART_UNMATCHED).ns > exposed.ns / 2) {
         add_unmatched(adviser, exposed.ns);
         return;
     }
     unsigned transfers = INSTANT_OTHERS | (many_small(model) ? 0 : INSTANT_SMALL);
-    int64_t saving_ns = MIN(saving_without(adviser, transfers), exposed.ns);
+    /* It can exceed the exposed time, since other ranks wait for a transfer too. */
+    int64_t saving_ns = saving_without(adviser, transfers);
     int64_t compute_ns = adviser_mean(adviser, PART_COMPUTE).ns;
+
+    if (adviser->slow_hosts.count && saving_ns <= model->step_ns / BESIDE_SLOW_LINK_DIVISOR)
+        return;
     struct perf_finding *finding = finding_add(
         adviser, saving_ns, UNKNOWN,
         "Start transfers earlier and asynchronously, so that compute overlaps them, or send less.");
@@ -111,6 +119,8 @@ void find_exposed_communication(struct adviser *adviser)
     buffer_printf(&finding->evidence,
                   "The average rank spends %s%s on transfers while it computes nothing.",
                   text_duration((double)exposed.ns).text, adviser->per_step);
+    if (adviser->slow_hosts.count)
+        buffer_add_string(&finding->evidence, " The saving is what the slow links leave of that.");
     if (op != OP_NONE) {
         buffer_add_string(&finding->where, op_name(op));
         buffer_printf(&finding->evidence, " The operation that takes most is %s.", op_name(op));

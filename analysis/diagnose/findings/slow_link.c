@@ -12,7 +12,6 @@ static void locate_slowest(const struct step_model *model, const struct link *li
     int64_t slowest_ns = -1;
     struct graph_transfer transfer;
 
-    finding->start_ns = UNKNOWN;
     for (size_t at = 0; model_has_transfer(model, at, &transfer); at++) {
         if (is_collective(&transfer) || ranks[transfer.src].host != link->src ||
             ranks[transfer.dst].host != link->dst)
