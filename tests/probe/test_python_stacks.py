@@ -79,6 +79,7 @@ def test_threads_and_code_that_come_and_go_give_only_real_frames(tmp_path, pytho
 
 
 @pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.unsanitized("it counts threads, and the sanitizer has one", only="thread")
 def test_the_sampler_makes_way_for_a_fork_and_comes_back(tmp_path, python):
     job = trace(tmp_path, [python, CASES, "fork"])
     assert ";".join(json.loads(job.stdout)["after forks"]) in sampled(job)
@@ -89,6 +90,7 @@ def test_a_sandbox_that_forbids_reading_memory_does_not_kill_the_job(tmp_path):
     assert "Python stacks end where the process entered a sandbox" in job.stderr
 
 
+@pytest.mark.unsanitized("it counts threads, and the sanitizer has one", only="thread")
 def test_stacks_are_sampled_in_such_a_sandbox_if_it_is_inherited(tmp_path):
     outside = [sys.executable, CASES, "inherit_sandbox"]
     env = {"CLUSTERTRACE_PROBE": "libc.so.6"}
