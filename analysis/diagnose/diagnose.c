@@ -100,7 +100,6 @@ static int create(const void *options, unsigned tables, const struct analysis_co
         destroy(diag);
         return error_no_memory(err);
     }
-    diag->model.selection = context->selection;
     *state = diag;
     return 0;
 }

@@ -10,6 +10,9 @@
 /* A gap between kernels that is longer than this is not put down to the overhead of launching. */
 #define MAX_LAUNCH_GAP_NS 500000
 
+/* A kernel that starts this soon after its launch had nothing else to wait for. */
+#define MAX_LAUNCH_DELAY_NS 50000
+
 /* See judge_first_wait(). */
 #define BACKLOG_DIVISOR 10
 
@@ -44,6 +47,7 @@ struct breakdown_sweep {
     int64_t since_begin_ns;      /* work from the last operation's begin to the last point */
     int64_t kernel_ns;           /* the sum of its kernels so far */
     int64_t first_wait_until_ns; /* the end of its first long wait for the GPU, or 0 */
+    int64_t uncovered_ns; /* time only communicating, since the last kernel began or computed */
     int64_t graph_ns;            /* when a graph whose kernels are missing was last launched */
 
     /* The stretch of one kind of idle time that ends now, or PART_COUNT. */
@@ -147,6 +151,13 @@ static void close_gap(struct breakdown_sweep *sweep, int64_t end_ns)
         sweep->step.parts[PART_EDGE] += gap_ns;
 }
 
+/* Whether the host has a reason not to launch kernels, other than being slow. */
+static bool is_host_held_up(const struct breakdown_sweep *sweep)
+{
+    return is_in(sweep, SPAN_SYNC) || is_in(sweep, SPAN_COPY_CALL) || is_in(sweep, SPAN_BLOCKED) ||
+           is_in(sweep, SPAN_INPUT) || is_in(sweep, SPAN_PAUSE);
+}
+
 /* Counts the next `ns`, in which no span opens or closes, towards the parts that apply. */
 static void count(struct breakdown_sweep *sweep, int64_t ns)
 {
@@ -178,6 +189,10 @@ static void count(struct breakdown_sweep *sweep, int64_t ns)
         sweep->step.parts[PART_SUMMARISED] += ns;
     else if (part == PART_EXPOSED && is_in(sweep, SPAN_FETCH))
         sweep->step.parts[PART_FETCH] += ns;
+    if (computes || is_host_held_up(sweep))
+        sweep->uncovered_ns = 0;
+    else if (communicates)
+        sweep->uncovered_ns += ns;
     enum step_part gap_part = find_gap_part(sweep, part);
 
     if (sweep->model->strips)
@@ -334,11 +349,15 @@ static void take_launch(struct breakdown_sweep *sweep, int64_t launched_ns)
                           MAX(MAX(until[SPAN_COPY], until[SPAN_PAGEABLE]), until[SPAN_INPUT]));
     int64_t from_ns = MAX(busy_ns, MAX(until[SPAN_UNRECORDED], until[SPAN_GRAPH]));
 
+    sweep->model->has_launches = true;
     if (is_in_step(sweep) && launched_ns > busy_ns && from_ns < sweep->now_ns &&
         sweep->now_ns - busy_ns <= MAX_LAUNCH_GAP_NS)
         add_gap(sweep, PART_LAUNCH_GAP, MAX(from_ns, sweep->step.start_ns), sweep->now_ns);
     if (sweep->gap_part == PART_HOST && sweep->now_ns - launched_ns > MAX_LAUNCH_GAP_NS)
         close_gap(sweep, launched_ns);
+    if (is_in_step(sweep) && sweep->now_ns - launched_ns <= MAX_LAUNCH_DELAY_NS)
+        sweep->step.parts[PART_STARVED] += sweep->uncovered_ns;
+    sweep->uncovered_ns = 0;
     if (launched_ns > sweep->graph_ns)
         sweep->until_ns[SPAN_GRAPH] = MIN(until[SPAN_GRAPH], sweep->now_ns);
 }
@@ -375,6 +394,7 @@ static void begin_rank(struct breakdown_sweep *sweep, struct rank_model *rank)
     sweep->step_points = 0;
     sweep->now_ns = sweep->kernel_ns = sweep->first_wait_until_ns = 0;
     sweep->gap_part = PART_COUNT;
+    sweep->uncovered_ns = 0;
     memset(sweep->until_ns, 0, sizeof(sweep->until_ns));
     rank->points.first = sweep->model->points->count;
     rank->first_work = sweep->model->works->count;

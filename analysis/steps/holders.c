@@ -3,7 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define WATCHED_RANKS 4
+#include "analysis/report/slices.h"
+
+/* Spread evenly, so that each stage of most pipelines has one. */
+#define WATCHED_RANKS 8
 
 /* Enough steps to tell where the time goes, however long the run is. */
 #define MAX_STEPS 500
@@ -17,6 +20,7 @@
 struct host_slice {
     int64_t start_ns, end_ns;
     uint32_t track, name, category;
+    bool is_module; /* the name is its path in the model */
 };
 
 struct gap {
@@ -27,9 +31,10 @@ struct gap {
 };
 
 struct holders {
-    size_t last_rank; /* the highest that is watched */
+    bool *is_watched; /* by rank */
     struct paged_array *slices, *gaps;
     struct map launching; /* the tracks that make CUDA calls */
+    struct slices args;
 };
 
 /* The record of a slice or frame in the sorter, whose key is its function, name and start. Only a
@@ -37,7 +42,7 @@ struct holders {
 struct candidate {
     int64_t end_ns;
     uint32_t category;
-    bool is_in_script;
+    bool is_module, is_in_script;
 };
 
 /* The times of one function, and of the name within it that is being summed up. */
@@ -52,11 +57,25 @@ struct holder_search {
     enum step_part part;
     size_t rank;
     struct paged_array *gaps; /* those that were asked about */
-    size_t guess;
+    size_t guess, steps;
     int64_t gap_ns, from_ns, to_ns;
     struct sorter *candidates;
     struct error err;
 };
+
+static bool *choose_watched(const struct trace *trace)
+{
+    bool *is_watched = calloc(trace->ranks.count + 1, sizeof(*is_watched));
+    size_t stride = (trace->ranks.count + WATCHED_RANKS - 1) / WATCHED_RANKS;
+
+    for (size_t i = 0, next = 0; is_watched && i < trace->ranks.count; i++) {
+        is_watched[i] =
+            i >= next && trace->ranks.items[i].host >= 0 && !trace->ranks.items[i].left_out;
+        if (is_watched[i])
+            next = i + stride;
+    }
+    return is_watched;
+}
 
 struct holders *holders_create(struct step_model *model)
 {
@@ -65,14 +84,12 @@ struct holders *holders_create(struct step_model *model)
 
     if (!holders)
         return NULL;
-    for (size_t i = 0, watched = 0; i < trace->ranks.count && watched < WATCHED_RANKS; i++) {
-        watched += trace->ranks.items[i].host >= 0 && !trace->ranks.items[i].left_out;
-        holders->last_rank = i;
-    }
+    holders->args.trace = &model->report->trace;
+    holders->is_watched = choose_watched(trace);
     holders->slices =
         paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct host_slice), 2);
     holders->gaps = paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct gap), 2);
-    if (holders->slices && holders->gaps)
+    if (holders->is_watched && holders->slices && holders->gaps)
         return holders;
     holders_destroy(holders);
     return NULL;
@@ -85,18 +102,18 @@ void holders_destroy(struct holders *holders)
     paged_array_destroy(holders->slices);
     paged_array_destroy(holders->gaps);
     map_free(&holders->launching);
+    slices_free(&holders->args);
+    free(holders->is_watched);
     free(holders);
 }
 
-static bool may_hold(const struct event *event)
+static bool may_hold(const struct trace *trace, const struct event *event)
 {
     if (event->category == CATEGORY_PYTHON_SAMPLE)
         return fields_has(&event->fields, FIELD_MAIN_THREAD);
-    if (event_op(event) != OP_NONE)
-        return false;
-    return event->category == CATEGORY_USER_ANNOTATION || event->category == CATEGORY_CPU_OP ||
-           event->category == CATEGORY_GPU_MEMCPY || event->category >= CATEGORY_COUNT ||
-           event->category == CATEGORY_PYTHON_FUNCTION || event_is_cuda_call(event);
+    return event->category == CATEGORY_GPU_MEMCPY ||
+           (event_op(event) == OP_NONE && event->category != CATEGORY_MPI &&
+            slices_is_on_host(trace, event));
 }
 
 void holders_add_event(struct step_model *model, const struct event *event)
@@ -104,27 +121,31 @@ void holders_add_event(struct step_model *model, const struct event *event)
     struct holders *holders = model->holders;
     struct trace *trace = &model->report->trace;
 
-    if (trace_rank_of(trace, event) > holders->last_rank)
+    if (!holders->is_watched[trace_rank_of(trace, event)])
         return;
     if (event_is_cuda_call(event))
         trace->failed |= !map_insert(&holders->launching, event->track);
-    if (event->end_ns - event->start_ns >= HOLDERS_MIN_NS && may_hold(event))
+    if (event->end_ns - event->start_ns < HOLDERS_MIN_NS || !may_hold(trace, event))
+        return;
+    const char *path = slices_module_path(&holders->args, event);
+    uint32_t name = path ? string_table_add_string(&trace->names, path) : event->name;
+
         PAGED_ARRAY_PUSH(holders->slices, struct host_slice,
                          (struct host_slice){event->start_ns, event->end_ns, event->track,
-                                             event->name, event->category});
+                                             name, event->category, path != NULL});
 }
 
 void holders_add_gap(struct step_model *model, size_t rank, size_t step, enum step_part part,
                      int64_t start_ns, int64_t end_ns)
 {
-    if (rank <= model->holders->last_rank)
+    if (model->holders->is_watched[rank])
         PAGED_ARRAY_PUSH(model->holders->gaps, struct gap,
                          (struct gap){start_ns, end_ns, 0, (uint32_t)rank, (uint32_t)step, part});
 }
 
 /* Returns the watched rank with the least of this part, since all of that is common to the ranks.
  */
-static size_t choose_rank(const struct step_model *model, enum step_part part)
+static size_t choose_rank(const struct step_model *model, enum step_part part, int stage)
 {
     struct paged_array *slices = model->holders->slices;
     size_t best = SIZE_MAX;
@@ -134,7 +155,7 @@ static size_t choose_rank(const struct step_model *model, enum step_part part)
         size_t rank = model->report->trace.tracks.items[slice->track].rank;
         int64_t ns = model->ranks[rank].parts[part];
 
-        if (ns && (best == SIZE_MAX || ns < model->ranks[best].parts[part] ||
+        if (ns && model->ranks[rank].stage == stage && (best == SIZE_MAX || ns < model->ranks[best].parts[part] ||
                    (ns == model->ranks[best].parts[part] && rank < best)))
             best = rank;
     }
@@ -147,7 +168,7 @@ static int64_t choose_gaps(struct holder_search *search, bool (*counts)(const vo
 {
     const struct step_model *model = search->model;
     struct gap longest = {.start_ns = UNKNOWN, .end_ns = UNKNOWN};
-    size_t steps = 0, passed = 0, last_step = SIZE_MAX;
+    size_t passed = 0, last_step = SIZE_MAX;
     struct rank_step own;
 
     for (size_t i = 0; i < model->holders->gaps->count; i++) {
@@ -156,12 +177,14 @@ static int64_t choose_gaps(struct holder_search *search, bool (*counts)(const vo
         if (gap.rank != search->rank || gap.part != search->part || !counts(context, gap.step))
             continue;
         if (gap.step != last_step) {
-            if (steps == MAX_STEPS ||
+            if (search->steps == MAX_STEPS ||
                 !steps_find_own(model, &model->ranks[gap.rank], gap.step, &passed, &own))
                 break;
-            search->from_ns = steps++ ? search->from_ns : own.start_ns;
+            if (!search->steps)
+                search->from_ns = own.start_ns;
             search->to_ns = own.end_ns;
             last_step = gap.step;
+            search->steps++;
         }
         if (gap.end_ns - gap.start_ns > longest.end_ns - longest.start_ns)
             longest = gap;
@@ -192,7 +215,7 @@ static int add_candidate(struct holder_search *search, const struct host_slice *
                          uint32_t function, uint32_t name, bool is_in_script)
 {
     struct sort_key key = {{function, name, (uint64_t)MAX(slice->start_ns, search->from_ns)}};
-    struct candidate candidate = {MIN(slice->end_ns, search->to_ns), slice->category, is_in_script};
+    struct candidate candidate = {MIN(slice->end_ns, search->to_ns), slice->category, slice->is_module, is_in_script};
 
     return sorter_add(search->candidates, key, &candidate, sizeof(candidate), &search->err);
 }
@@ -238,7 +261,8 @@ static bool is_relevant(const struct holder_search *search, const struct host_sl
         return true;
     return !model->holders->launching.count || track->kind == TRACK_RANGES ||
            slice->category == CATEGORY_PYTHON_SAMPLE ||
-           map_find(&model->holders->launching, slice->track);
+           map_find(&model->holders->launching, slice->track) ||
+           map_find(&model->holders->launching, slices_thread_of(&model->report->trace, slice->track));
 }
 
 static int sort_candidates(struct holder_search *search)
@@ -306,7 +330,7 @@ static void judge(const struct holder_search *search, const struct tally *tally,
     if (!tally->covered_ns)
         return;
     struct holder holder = {tally->best_name, category, MIN(covered_ns / (double)search->gap_ns, 1),
-                            total_ns / (double)(search->to_ns - search->from_ns), 0};
+                            total_ns / (double)(search->to_ns - search->from_ns), 0, tally->first.is_module};
     struct holder *best =
         is_sample || category == CATEGORY_PYTHON_FUNCTION ? &answer->python : &answer->slice;
 
@@ -342,14 +366,14 @@ static int judge_candidates(struct holder_search *search, struct holder_answer *
     return rc;
 }
 
-bool holders_find(struct step_model *model, enum step_part part,
+bool holders_find(struct step_model *model, enum step_part part, int stage,
                   bool (*counts)(const void *context, size_t step), const void *context,
                   struct holder_answer *answer)
 {
     struct holder_search search = {
         .model = model,
         .part = part,
-        .rank = choose_rank(model, part),
+        .rank = choose_rank(model, part, stage),
         .gaps = paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct gap), 2),
         .candidates = sorter_create(model->pager.budget, MODEL_SORT_PERCENT),
     };
@@ -358,6 +382,8 @@ bool holders_find(struct step_model *model, enum step_part part,
     *answer = (struct holder_answer){.start_ns = UNKNOWN};
     if (rc == 0)
         answer->start_ns = choose_gaps(&search, counts, context);
+    if (search.steps)
+        answer->gaps_per_step = search.gaps->count / search.steps;
     if (rc == 0 && search.gap_ns)
         rc = sort_candidates(&search);
     if (rc == 0 && search.gap_ns)

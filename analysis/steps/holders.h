@@ -2,7 +2,7 @@
  * holder of that time.
  *
  * This is asked only about time that all ranks have, so any rank can tell. To keep the cost the
- * same for a job of any size, only the first few ranks are watched. Their gaps and their longer
+ * same for a job of any size, only a few ranks are watched. Their gaps and their longer
  * slices are kept in paged arrays, and are sorted only if somebody asks. */
 #ifndef ANALYSIS_STEPS_HOLDERS_H
 #define ANALYSIS_STEPS_HOLDERS_H
@@ -29,15 +29,17 @@ struct holder {
     double share;      /* of the time that was asked about */
     double busy_share; /* its whole time, as a share of the steps that were looked at */
     double score;      /* up to about 1, for covering all of the gaps and nothing else */
+    bool is_module; /* the name is a path in the model */
 };
 
 struct holder_answer {
     struct holder slice, python; /* the best range, operator or CUDA call; the best function */
     int64_t start_ns;            /* of the longest gap, or UNKNOWN */
+    size_t gaps_per_step;
 };
 
-/* Finds the holders of one part of the steps that `counts` accepts. Returns false on failure. */
-bool holders_find(struct step_model *model, enum step_part part,
+/* Finds the holders of one part of the steps that `counts` accepts, in a pipeline's stage. Returns false on failure. */
+bool holders_find(struct step_model *model, enum step_part part, int stage,
                   bool (*counts)(const void *context, size_t step), const void *context,
                   struct holder_answer *answer);
 

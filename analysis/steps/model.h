@@ -20,7 +20,6 @@
 
 #include "analysis/report/rank_list.h"
 #include "analysis/report/report.h"
-#include "merge/selection.h"
 #include "merge/sort/paged_array.h"
 
 /* Up to this size, latency rather than bandwidth decides how long a transfer takes. */
@@ -94,6 +93,7 @@ enum step_part {
     PART_UNMATCHED,            /* exposed in a transfer whose partners are not known */
     PART_HOST,                 /* in a long gap, for which no other part accounts */
     PART_EDGE,                 /* in such a gap before the first kernel or after the last */
+    PART_STARVED,              /* only communicating, while the next kernel is not yet launched */
     PART_PAUSED,               /* idle during garbage collection or a checkpoint */
     PART_COUNT,
 };
@@ -185,7 +185,6 @@ struct pipeline_stage {
 
 struct step_model {
     struct report *report;
-    const struct selection *selection; /* the part of the trace that the user asked for */
     struct pager pager;
     struct rank_model *ranks;
     size_t rank_count, active_ranks;
@@ -220,7 +219,7 @@ struct step_model {
 
     int64_t overdue_ns; /* how long a running job has finished no step, if that is unusual; or 0 */
 
-    bool has_gpu_gaps, has_nccl, has_point_to_point, has_samples;
+    bool has_launches, has_gpu_gaps, has_nccl, has_point_to_point, has_samples;
     bool has_trimmed_time, is_capped, has_summaries, has_other_times; /* see trimmed.h */
     size_t trimmed_steps;
 

@@ -74,6 +74,18 @@ def test_a_pause_with_its_own_kind_is_not_host_bound(tmp_path, name):
     assert report["outcome"] != "healthy"
 
 
+def test_a_host_that_is_slow_for_every_kernel_is_one_finding(tmp_path):
+    events = [span("user_annotation", "ProfilerStep#1", 0, 100 * MS)]
+    events += [span("user_annotation", "forward", 0, 40 * MS)]
+    events += [span("user_annotation", "backward", 40 * MS, 60 * MS)]
+    for k in range(50):
+        gap = 1500 * US if k % 2 else 400 * US
+        events += [launch(2 * k * MS + gap, k + 1)]
+        events += [kernel("gemm", 2 * k * MS + gap, 2 * MS - gap, k + 1)]
+    row = only(report_of(save(tmp_path / "0.json", pytorch(events)))["findings"])
+    assert (row["kind"], row["where"], row["saving_ns"]) == ("host_bound", "backward", 47.5 * MS)
+
+
 def one_process(tmp_path, first, second, stack=None):
     """Steps of a second, of which `first` takes 0.8 and `second` the rest."""
     planted = PlantedHang(1)

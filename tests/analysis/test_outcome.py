@@ -101,6 +101,15 @@ def test_a_running_job_whose_step_is_overdue_is_not_healthy_and_blames_nobody(tm
     assert "no finished step for 94.0 s" in answer["verdict"]
 
 
+def test_an_overdue_step_is_mentioned_before_a_finding(tmp_path):
+    job = without_rank_1()
+    for step in range(1, 6):
+        for rank in range(3):
+            job.add(rank, "load_batch", "user_annotation", start=step, end=step + 0.5)
+    answer = advise(job.save(tmp_path), f"--hang-after={END}s")
+    assert answer["outcome"] == "slow" and answer["verdict"].startswith("The job may hang")
+
+
 def hide_rank(job):
     job.events = [event for event in job.events if event["pid"] != 3]
     job.ranks[2] = {"rank": 2, "host": None}
@@ -116,7 +125,7 @@ def hide_collectives(job):
         (hide_rank, [], "lacks all or the end of rank 2"),
         (hide_collectives, [], "collectives"),
         (lambda job: job.ranks[1].update(lost=9), [], "events were lost on rank 1"),
-        (lambda job: None, ["--ranks=0,1"], "the selection hides rank 2"),
+        (lambda job: None, ["--ranks=0,1"], "lacks all or the end of rank 2"),
         (lambda job: job.add(0, "cudaLaunchKernel", "cuda_runtime", end=1.1), [], "no compute"),
     ],
 )

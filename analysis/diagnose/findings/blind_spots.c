@@ -37,8 +37,8 @@ static void name_time(const struct adviser *adviser, int64_t ns, const char *bef
                       const char *after, struct buffer *out)
 {
     if (matters(adviser, ns))
-        buffer_printf(out, "%s %s%s%s", before, text_duration((double)ns).text, adviser->per_step,
-                      after);
+        buffer_printf(out, "%s %s%s (%.0f%%)%s", before, text_duration((double)ns).text,
+                      adviser->per_step, 100 * (double)ns / (double)adviser->model->step_ns, after);
 }
 
 static int64_t most_of(const struct adviser *adviser, enum step_part part)
@@ -71,26 +71,6 @@ static void no_activity(const struct adviser *adviser, struct buffer *out)
                                "put ranges around its steps and their parts.");
 }
 
-static bool is_left_out(const struct step_model *model, size_t rank)
-{
-    return model->report->trace.ranks.items[rank].left_out;
-}
-
-static void unselected_ranks(const struct adviser *adviser, struct buffer *out)
-{
-    if (adviser->model->selection->ranks)
-        name_ranks(adviser, is_left_out, "the selection hides ",
-                   ", for which the others may be waiting. Leave out --ranks.", out);
-}
-
-static void unselected_events(const struct adviser *adviser, struct buffer *out)
-{
-    const struct selection *selection = adviser->model->selection;
-
-    if (selection->categories || selection->skipped_categories)
-        buffer_add_string(out, "the selection hides some of its events. Select all categories.");
-}
-
 static bool is_missing(const struct step_model *model, size_t number)
 {
     const struct rank *rank = &model->report->trace.ranks.items[number];
@@ -101,7 +81,8 @@ static bool is_missing(const struct step_model *model, size_t number)
 static void missing_ranks(const struct adviser *adviser, struct buffer *out)
 {
     name_ranks(adviser, is_missing, "the trace lacks all or the end of ",
-               ". Record all ranks, and give all their files.", out);
+               ", for which the others may be waiting. Record all ranks, give all their files, "
+               "and leave out --ranks.", out);
 }
 
 static bool has_lost_events(const struct step_model *model, size_t rank)
@@ -246,8 +227,6 @@ bool blind_spots_describe(const struct adviser *adviser, struct buffer *out)
         possible_hang,
         overdue_step,
         no_activity,
-        unselected_ranks,
-        unselected_events,
         missing_ranks,
         lost_events,
         trimmed_steps,

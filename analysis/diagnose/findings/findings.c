@@ -57,6 +57,8 @@ static enum outcome write_verdict(const struct adviser *adviser, struct buffer *
         return outcome;
     /* Lost events come last, and say nothing about the job. */
     if (adviser->findings.count && strcmp(adviser->findings.items->kind, "lost_events") != 0) {
+        if (adviser->model->report->hang.is_possible || adviser->model->overdue_ns)
+            buffer_add_string(out, "The job may hang now: run 'collector hang'. Before that: ");
         add_top_finding(adviser, out);
         return OUTCOME_SLOW;
     }

@@ -21,13 +21,24 @@
 /* With fewer steps, nothing shows whether the start and the end of the trace are typical. */
 #define MIN_STEPS_FOR_EDGES 3
 
+/* With this many long gaps in a step, the host is slow throughout rather than in one place, unless
+ * one module holds this share of them. */
+#define MANY_GAPS 4
+#define ONE_PLACE_SHARE 0.9
+
+/* A trace without steps may hold the job's start, so there the gaps must also be this short. */
+#define MAX_MEAN_GAP_NS 2000000
+
+#define LAUNCH_REMEDY \
+    "Launch fewer, larger kernels: use CUDA graphs, fused or compiled operations, or a larger batch."
+
 #define PART_BIT(part) (1U << (part))
 
-/* A part of a step without some of its own parts, and the steps in which it counts. */
+/* A part of a step, with others added or taken away, and the steps in which it counts. */
 struct idle_time {
     const struct step_model *model;
     enum step_part part;
-    unsigned without;   /* PART_BIT()s */
+    unsigned with, without;   /* PART_BIT()s */
     int64_t longest_ns; /* of a step that counts */
     int64_t until_step; /* the number of the first that does not */
 };
@@ -52,7 +63,7 @@ static bool is_about_some_steps(const struct perf_finding *finding)
 static struct idle_time idle_time_of(const struct adviser *adviser, enum step_part part)
 {
     const struct step_model *model = adviser->model;
-    struct idle_time time = {model, part, 0, INT64_MAX, INT64_MAX};
+    struct idle_time time = {model, part, 0, 0, INT64_MAX, INT64_MAX};
 
     for (size_t i = 0; i < adviser->findings.count; i++) {
         const struct perf_finding *finding = &adviser->findings.items[i];
@@ -96,8 +107,12 @@ static void take_rank(const struct idle_time *time, const struct rank_model *ran
         struct step_least *least = paged_array_change(by_step, own.step);
         int64_t ns = own.parts[time->part];
 
-        for (int part = 0; time->without >> part; part++)
-            ns -= time->without & PART_BIT(part) ? own.parts[part] : 0;
+        for (int part = 0; (time->with | time->without) >> part; part++) {
+            if (time->with & PART_BIT(part))
+                ns += own.parts[part];
+            if (time->without & PART_BIT(part))
+                ns -= own.parts[part];
+        }
         least->ns = least->ranks++ ? MIN(least->ns, ns) : ns;
     }
 }
@@ -122,15 +137,26 @@ static int64_t mean_of(const struct idle_time *time, struct paged_array *by_step
     return llround(sum_ns / (double)MAX(steps, 1));
 }
 
+/* Of a pipeline, one stage is enough to hold up the job: the first for input, and otherwise the one
+ * with the most work. */
+static int choose_stage(const struct step_model *model, enum step_part part)
+{
+    int best = 0;
+
+    for (int stage = 1; stage < model->stage_count && part != PART_INPUT; stage++) {
+        if (model->stages[stage].work_ns > model->stages[best].work_ns)
+            best = stage;
+    }
+    return best;
+}
+
 /* Returns the time per step that all ranks have. A rank without a GPU beside others with one does
- * not count, and only a pipeline's first stage has to load data. */
+ * not count. */
 static int64_t common_time(struct adviser *adviser, const struct idle_time *time)
 {
     struct step_model *model = adviser->model;
     bool on_gpus = has_kernels(model);
-
-    if (adviser_mean(adviser, time->part).worst_rank == UNKNOWN)
-        return 0;
+    int stage = choose_stage(model, time->part);
     struct paged_array *by_step =
         paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct step_least), 1);
 
@@ -139,7 +165,7 @@ static int64_t common_time(struct adviser *adviser, const struct idle_time *time
         return 0;
     for (struct rank_model *rank = model->ranks; rank < model->ranks + model->rank_count; rank++) {
         if (rank->active && rank->has_kernels == on_gpus &&
-            (time->part != PART_INPUT || rank->stage == 0))
+            rank->stage == stage)
             take_rank(time, rank, by_step);
     }
     int64_t ns = mean_of(time, by_step);
@@ -151,6 +177,7 @@ static int64_t common_time(struct adviser *adviser, const struct idle_time *time
 /* Some idle time that is worth a finding, and what holds it. */
 struct idle_cause {
     int64_t ns, start_ns;
+    size_t gaps_per_step;
     struct holder holder, python; /* the second is a function within the first */
 };
 
@@ -168,8 +195,9 @@ static bool find_cause(struct adviser *adviser, enum step_part part, struct idle
     *cause = (struct idle_cause){.ns = common_time(adviser, &time)};
     if (cause->ns <= worth_ns)
         return false;
-    adviser->failed |= !holders_find(adviser->model, part, step_counts, &time, &found);
+    adviser->failed |= !holders_find(adviser->model, part, choose_stage(model, part), step_counts, &time, &found);
     cause->start_ns = found.start_ns;
+    cause->gaps_per_step = found.gaps_per_step;
     cause->holder = found.slice;
     if (found.python.score > found.slice.score * PYTHON_MARGIN && part != PART_INPUT)
         cause->holder = found.python;
@@ -188,15 +216,17 @@ static const char *name_of(const struct adviser *adviser, const struct holder *h
     return trace_name(&adviser->model->report->trace, holder->name);
 }
 
-static const char *every_rank(const struct adviser *adviser)
+/* Appends words such as "Every rank is idle for at least 3 ms per step". */
+static void begin_evidence(const struct adviser *adviser, enum step_part part, const char *verb,
+                           int64_t ns, struct buffer *out)
 {
-    return adviser->model->active_ranks > 1 ? "Every rank" : "The rank";
-}
+    const struct step_model *model = adviser->model;
+    bool has_peers = model->active_ranks > 1;
 
-/* Appends " for 3 ms per step", with "at least" if ranks may differ. */
-static void add_duration(const struct adviser *adviser, int64_t ns, struct buffer *out)
-{
-    buffer_printf(out, " for %s%s%s", adviser->model->active_ranks > 1 ? "at least " : "",
+    buffer_add_string(out, has_peers ? "Every rank" : "The rank");
+    if (model->stage_count > 1)
+        buffer_printf(out, " of stage %d", choose_stage(model, part));
+    buffer_printf(out, " %s for %s%s%s", verb, has_peers ? "at least " : "",
                   text_duration((double)ns).text, adviser->per_step);
 }
 
@@ -226,8 +256,7 @@ static void add_idle_time(struct adviser *adviser, enum step_part part, const ch
     struct perf_finding *finding = finding_add(adviser, cause.ns, UNKNOWN, remedy);
 
     buffer_add_string(&finding->title, title);
-    buffer_printf(&finding->evidence, "%s is idle", every_rank(adviser));
-    add_duration(adviser, cause.ns, &finding->evidence);
+    begin_evidence(adviser, part, "is idle", cause.ns, &finding->evidence);
     buffer_printf(&finding->evidence, " %s.", when);
     add_holder(adviser, &cause, finding);
 }
@@ -246,22 +275,6 @@ void find_exposed_copies(struct adviser *adviser)
                   "Copy on a separate stream while kernels run, or copy less.");
 }
 
-void find_launch_bound(struct adviser *adviser)
-{
-    add_idle_time(adviser, PART_LAUNCH_GAP,
-                  "Launch-bound: the GPU waits for the CPU to launch kernels",
-                  "in short gaps that end when the next kernel is launched",
-                  "Launch fewer, larger kernels: use CUDA graphs, fused or compiled operations, or "
-                  "a larger batch.");
-}
-
-void find_input_starvation(struct adviser *adviser)
-{
-    add_idle_time(adviser, PART_INPUT, "Input-bound: the job waits for its data",
-                  "while it loads data",
-                  "Use more data loader workers, prefetch more, or keep the data closer.");
-}
-
 /* A Python frame begins with its file, whose name says nothing about the function. */
 static enum host_work work_of(const struct adviser *adviser, const struct holder *holder)
 {
@@ -270,7 +283,68 @@ static enum host_work work_of(const struct adviser *adviser, const struct holder
     bool is_frame =
         holder->category == CATEGORY_PYTHON_SAMPLE || holder->category == CATEGORY_PYTHON_FUNCTION;
 
+    if (holder->is_module)
+        return HOST_MODEL;
     return host_work_of(is_frame ? strchrnul(name, ' ') : name);
+}
+
+/* A host that is slow to launch every kernel leaves both short and long gaps, all over the model.
+ * Returns the part that has most of them, or PART_COUNT if the long ones have another cause. */
+static enum step_part find_slow_launches(struct adviser *adviser)
+{
+    struct idle_cause cause;
+
+    if (!has_kernels(adviser->model) || !adviser->model->has_launches ||
+        !find_cause(adviser, PART_HOST, &cause) || cause.gaps_per_step < MANY_GAPS ||
+        (cause.holder.is_module && cause.holder.share >= ONE_PLACE_SHARE) ||
+        (cause.holder.name && work_of(adviser, &cause.holder) != HOST_MODEL))
+        return PART_COUNT;
+    if (!adviser->model->step_source && cause.ns / (int64_t)cause.gaps_per_step > MAX_MEAN_GAP_NS)
+        return PART_COUNT;
+    return adviser_mean(adviser, PART_LAUNCH_GAP).ns > adviser_mean(adviser, PART_HOST).ns
+               ? PART_LAUNCH_GAP
+               : PART_HOST;
+}
+
+/* Adds one finding for the gaps of both lengths. A transfer may fill a gap without being its cause.
+ */
+static void add_slow_launches(struct adviser *adviser, enum step_part part, const char *title)
+{
+    struct idle_time time = idle_time_of(adviser, PART_HOST);
+    struct idle_cause cause;
+
+    time.with = PART_BIT(PART_LAUNCH_GAP) | PART_BIT(PART_STARVED);
+    int64_t ns = common_time(adviser, &time);
+    struct perf_finding *finding = finding_add(adviser, ns, UNKNOWN, LAUNCH_REMEDY);
+
+    buffer_add_string(&finding->title, title);
+    begin_evidence(adviser, part, "computes nothing", ns, &finding->evidence);
+    buffer_add_string(&finding->evidence, ", in many gaps before its next kernel is launched.");
+    if (!find_cause(adviser, part, &cause) || !cause.holder.name)
+        return;
+    buffer_add_string(&finding->where, name_of(adviser, &cause.holder));
+    buffer_printf(&finding->evidence, " '%s' has %.0f%% of the idle time in the %s ones.",
+                  name_of(adviser, &cause.holder), 100 * cause.holder.share,
+                  part == PART_HOST ? "long" : "short");
+}
+
+void find_launch_bound(struct adviser *adviser)
+{
+    const char *title = "Launch-bound: the GPU waits for the CPU to launch kernels";
+    enum step_part most = find_slow_launches(adviser);
+
+    if (most == PART_LAUNCH_GAP)
+        add_slow_launches(adviser, most, title);
+    else if (most == PART_COUNT)
+        add_idle_time(adviser, PART_LAUNCH_GAP, title,
+                      "in short gaps that end when the next kernel is launched", LAUNCH_REMEDY);
+}
+
+void find_input_starvation(struct adviser *adviser)
+{
+    add_idle_time(adviser, PART_INPUT, "Input-bound: the job waits for its data",
+                  "while it loads data",
+                  "Use more data loader workers, prefetch more, or keep the data closer.");
 }
 
 static const char *choose_remedy(const struct adviser *adviser, const struct holder *holder,
@@ -327,9 +401,12 @@ static bool stands_out_on_cpu(const struct adviser *adviser, const struct idle_c
 void find_host_bound(struct adviser *adviser)
 {
     bool on_gpus = has_kernels(adviser->model);
+    enum step_part most = find_slow_launches(adviser);
     struct idle_cause cause;
 
-    if (!find_cause(adviser, PART_HOST, &cause) || !cause.holder.name ||
+    if (most == PART_HOST)
+        add_slow_launches(adviser, most, "Host-bound: the CPU is too slow to keep the GPU busy");
+    if (most != PART_COUNT || !find_cause(adviser, PART_HOST, &cause) || !cause.holder.name ||
         (!on_gpus && !stands_out_on_cpu(adviser, &cause)))
         return;
     struct perf_finding *finding =
@@ -338,9 +415,8 @@ void find_host_bound(struct adviser *adviser)
 
     buffer_printf(&finding->title, "Host-bound: the %s waits for '%s'", on_gpus ? "GPU" : "job",
                   name_of(adviser, &cause.holder));
-    buffer_printf(&finding->evidence, "%s %s", every_rank(adviser),
-                  on_gpus ? "leaves its GPU without work" : "works on the host");
-    add_duration(adviser, cause.ns, &finding->evidence);
+    begin_evidence(adviser, PART_HOST, on_gpus ? "leaves its GPU without work" : "works on the host",
+                   cause.ns, &finding->evidence);
     buffer_add_string(&finding->evidence,
                       on_gpus ? "." : ", outside any recorded model, data loader or transfer.");
     add_holder(adviser, &cause, finding);
@@ -363,7 +439,7 @@ void find_idle_gpu(struct adviser *adviser)
 
     time.without = PART_BIT(PART_PAGEABLE) | PART_BIT(PART_COPY) | PART_BIT(PART_INPUT) |
                    PART_BIT(PART_LAUNCH_GAP) | PART_BIT(PART_PAUSED);
-    if (has_finding(adviser, "host_bound"))
+    if (has_finding(adviser, "host_bound") || find_slow_launches(adviser) != PART_COUNT)
         time.without |= PART_BIT(PART_HOST);
     else if (model->steady_steps < MIN_STEPS_FOR_EDGES)
         time.without |= PART_BIT(PART_EDGE);
@@ -377,6 +453,6 @@ void find_idle_gpu(struct adviser *adviser)
                     "little, record ranges or Python stacks.");
 
     buffer_add_string(&finding->title, "The GPU is idle, and no single cause stands out");
-    buffer_printf(&finding->evidence, "Every GPU has at least %s of unexplained idle time%s.",
-                  text_duration((double)idle_ns).text, adviser->per_step);
+    begin_evidence(adviser, PART_IDLE, "is idle", idle_ns, &finding->evidence);
+    buffer_add_string(&finding->evidence, ", for which no other finding accounts.");
 }
