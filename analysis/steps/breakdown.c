@@ -48,7 +48,7 @@ struct breakdown_sweep {
     int64_t kernel_ns;           /* the sum of its kernels so far */
     int64_t first_wait_until_ns; /* the end of its first long wait for the GPU, or 0 */
     int64_t uncovered_ns; /* time only communicating, since the last kernel began or computed */
-    int64_t graph_ns;            /* when a graph whose kernels are missing was last launched */
+    int64_t graph_ns;     /* when a graph whose kernels are missing was last launched */
 
     /* The stretch of one kind of idle time that ends now, or PART_COUNT. */
     enum step_part gap_part;

@@ -130,9 +130,9 @@ void holders_add_event(struct step_model *model, const struct event *event)
     const char *path = slices_module_path(&holders->args, event);
     uint32_t name = path ? string_table_add_string(&trace->names, path) : event->name;
 
-        PAGED_ARRAY_PUSH(holders->slices, struct host_slice,
-                         (struct host_slice){event->start_ns, event->end_ns, event->track,
-                                             name, event->category, path != NULL});
+    PAGED_ARRAY_PUSH(holders->slices, struct host_slice,
+                     (struct host_slice){event->start_ns, event->end_ns, event->track, name,
+                                         event->category, path != NULL});
 }
 
 void holders_add_gap(struct step_model *model, size_t rank, size_t step, enum step_part part,
@@ -155,8 +155,9 @@ static size_t choose_rank(const struct step_model *model, enum step_part part, i
         size_t rank = model->report->trace.tracks.items[slice->track].rank;
         int64_t ns = model->ranks[rank].parts[part];
 
-        if (ns && model->ranks[rank].stage == stage && (best == SIZE_MAX || ns < model->ranks[best].parts[part] ||
-                   (ns == model->ranks[best].parts[part] && rank < best)))
+        if (ns && model->ranks[rank].stage == stage &&
+            (best == SIZE_MAX || ns < model->ranks[best].parts[part] ||
+             (ns == model->ranks[best].parts[part] && rank < best)))
             best = rank;
     }
     return best;
@@ -215,7 +216,8 @@ static int add_candidate(struct holder_search *search, const struct host_slice *
                          uint32_t function, uint32_t name, bool is_in_script)
 {
     struct sort_key key = {{function, name, (uint64_t)MAX(slice->start_ns, search->from_ns)}};
-    struct candidate candidate = {MIN(slice->end_ns, search->to_ns), slice->category, slice->is_module, is_in_script};
+    struct candidate candidate = {MIN(slice->end_ns, search->to_ns), slice->category,
+                                  slice->is_module, is_in_script};
 
     return sorter_add(search->candidates, key, &candidate, sizeof(candidate), &search->err);
 }
@@ -262,7 +264,8 @@ static bool is_relevant(const struct holder_search *search, const struct host_sl
     return !model->holders->launching.count || track->kind == TRACK_RANGES ||
            slice->category == CATEGORY_PYTHON_SAMPLE ||
            map_find(&model->holders->launching, slice->track) ||
-           map_find(&model->holders->launching, slices_thread_of(&model->report->trace, slice->track));
+           map_find(&model->holders->launching,
+                    slices_thread_of(&model->report->trace, slice->track));
 }
 
 static int sort_candidates(struct holder_search *search)
@@ -329,8 +332,12 @@ static void judge(const struct holder_search *search, const struct tally *tally,
 
     if (!tally->covered_ns)
         return;
-    struct holder holder = {tally->best_name, category, MIN(covered_ns / (double)search->gap_ns, 1),
-                            total_ns / (double)(search->to_ns - search->from_ns), 0, tally->first.is_module};
+    struct holder holder = {tally->best_name,
+                            category,
+                            MIN(covered_ns / (double)search->gap_ns, 1),
+                            total_ns / (double)(search->to_ns - search->from_ns),
+                            0,
+                            tally->first.is_module};
     struct holder *best =
         is_sample || category == CATEGORY_PYTHON_FUNCTION ? &answer->python : &answer->slice;
 

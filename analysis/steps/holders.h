@@ -29,7 +29,7 @@ struct holder {
     double share;      /* of the time that was asked about */
     double busy_share; /* its whole time, as a share of the steps that were looked at */
     double score;      /* up to about 1, for covering all of the gaps and nothing else */
-    bool is_module; /* the name is a path in the model */
+    bool is_module;    /* the name is a path in the model */
 };
 
 struct holder_answer {
@@ -38,7 +38,8 @@ struct holder_answer {
     size_t gaps_per_step;
 };
 
-/* Finds the holders of one part of the steps that `counts` accepts, in a pipeline's stage. Returns false on failure. */
+/* Finds the holders of one part of the steps that `counts` accepts, in a pipeline's stage. Returns
+ * false on failure. */
 bool holders_find(struct step_model *model, enum step_part part, int stage,
                   bool (*counts)(const void *context, size_t step), const void *context,
                   struct holder_answer *answer);

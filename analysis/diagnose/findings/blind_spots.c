@@ -82,7 +82,8 @@ static void missing_ranks(const struct adviser *adviser, struct buffer *out)
 {
     name_ranks(adviser, is_missing, "the trace lacks all or the end of ",
                ", for which the others may be waiting. Record all ranks, give all their files, "
-               "and leave out --ranks.", out);
+               "and leave out --ranks.",
+               out);
 }
 
 static bool has_lost_events(const struct step_model *model, size_t rank)
@@ -224,21 +225,11 @@ bool blind_spots_describe(const struct adviser *adviser, struct buffer *out)
 {
     /* Each may be the reason for those after it, so only the first is described. */
     static blind_spot *const spots[] = {
-        possible_hang,
-        overdue_step,
-        no_activity,
-        missing_ranks,
-        lost_events,
-        trimmed_steps,
-        missing_kernels,
-        gpu_gaps,
-        idle_edges,
-        only_host_events,
-        no_transfers,
-        unmatched_transfers,
-        unexplained_waits,
-        unexplained_idling,
-        unexplained_slow_steps,
+        possible_hang,     overdue_step,       no_activity,
+        missing_ranks,     lost_events,        trimmed_steps,
+        missing_kernels,   gpu_gaps,           idle_edges,
+        only_host_events,  no_transfers,       unmatched_transfers,
+        unexplained_waits, unexplained_idling, unexplained_slow_steps,
     };
     size_t before = out->size;
 

@@ -29,8 +29,9 @@
 /* A trace without steps may hold the job's start, so there the gaps must also be this short. */
 #define MAX_MEAN_GAP_NS 2000000
 
-#define LAUNCH_REMEDY \
-    "Launch fewer, larger kernels: use CUDA graphs, fused or compiled operations, or a larger batch."
+#define LAUNCH_REMEDY                                                                           \
+    "Launch fewer, larger kernels: use CUDA graphs, fused or compiled operations, or a larger " \
+    "batch."
 
 #define PART_BIT(part) (1U << (part))
 
@@ -38,9 +39,9 @@
 struct idle_time {
     const struct step_model *model;
     enum step_part part;
-    unsigned with, without;   /* PART_BIT()s */
-    int64_t longest_ns; /* of a step that counts */
-    int64_t until_step; /* the number of the first that does not */
+    unsigned with, without; /* PART_BIT()s */
+    int64_t longest_ns;     /* of a step that counts */
+    int64_t until_step;     /* the number of the first that does not */
 };
 
 /* The least time of any rank in one step, and how many ranks have the step. */
@@ -164,8 +165,7 @@ static int64_t common_time(struct adviser *adviser, const struct idle_time *time
     if (!by_step)
         return 0;
     for (struct rank_model *rank = model->ranks; rank < model->ranks + model->rank_count; rank++) {
-        if (rank->active && rank->has_kernels == on_gpus &&
-            rank->stage == stage)
+        if (rank->active && rank->has_kernels == on_gpus && rank->stage == stage)
             take_rank(time, rank, by_step);
     }
     int64_t ns = mean_of(time, by_step);
@@ -195,7 +195,8 @@ static bool find_cause(struct adviser *adviser, enum step_part part, struct idle
     *cause = (struct idle_cause){.ns = common_time(adviser, &time)};
     if (cause->ns <= worth_ns)
         return false;
-    adviser->failed |= !holders_find(adviser->model, part, choose_stage(model, part), step_counts, &time, &found);
+    adviser->failed |=
+        !holders_find(adviser->model, part, choose_stage(model, part), step_counts, &time, &found);
     cause->start_ns = found.start_ns;
     cause->gaps_per_step = found.gaps_per_step;
     cause->holder = found.slice;
@@ -415,8 +416,9 @@ void find_host_bound(struct adviser *adviser)
 
     buffer_printf(&finding->title, "Host-bound: the %s waits for '%s'", on_gpus ? "GPU" : "job",
                   name_of(adviser, &cause.holder));
-    begin_evidence(adviser, PART_HOST, on_gpus ? "leaves its GPU without work" : "works on the host",
-                   cause.ns, &finding->evidence);
+    begin_evidence(adviser, PART_HOST,
+                   on_gpus ? "leaves its GPU without work" : "works on the host", cause.ns,
+                   &finding->evidence);
     buffer_add_string(&finding->evidence,
                       on_gpus ? "." : ", outside any recorded model, data loader or transfer.");
     add_holder(adviser, &cause, finding);
