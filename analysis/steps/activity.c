@@ -121,6 +121,19 @@ static void widen_shown(struct rank_model *rank, enum span_kind span, const stru
     rank->shown_to_ns = MAX(rank->shown_to_ns, event->end_ns);
 }
 
+static void vote_for_gpu(struct gpu_vote *vote, const struct event *kernel)
+{
+    int64_t device = fields_get(&kernel->fields, FIELD_DEVICE, 0);
+    double ns = (double)(kernel->end_ns - kernel->start_ns);
+
+    vote->total_ns += ns;
+    vote->lead_ns += device == vote->device ? ns : -ns;
+    if (vote->lead_ns < 0) {
+        vote->lead_ns = -vote->lead_ns;
+        vote->device = device;
+    }
+}
+
 int activity_add_event(struct step_model *model, const struct event *event, bool loads_data,
                        struct error *err)
 {
@@ -144,6 +157,8 @@ int activity_add_event(struct step_model *model, const struct event *event, bool
     rank->first_ns = MIN(rank->first_ns, event->start_ns);
     rank->last_ns = MAX(rank->last_ns, end_ns);
     rank->has_kernels |= span == SPAN_KERNEL;
+    if (event->category == CATEGORY_KERNEL)
+        vote_for_gpu(&rank->gpus, event);
     rank->has_host_operations |= span == SPAN_HOST_OPERATION;
     if (event_op(event) == OP_GET)
         rc = add_span(model, number, SPAN_FETCH, event->start_ns, end_ns, err);

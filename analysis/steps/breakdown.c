@@ -175,10 +175,10 @@ static void count(struct breakdown_sweep *sweep, int64_t ns)
         return;
     sweep->step.parts[part] += ns;
     sweep->step.parts[PART_WORK] += computes || !communicates ? ns : 0;
+    /* Once the host has gone on to the next step, it is that one's detail which is trimmed. */
     if (is_in(sweep, SPAN_TRIMMED))
-        sweep->step.parts[PART_TRIMMED] += ns;
-    if (is_in(sweep, SPAN_SAMPLED))
-        sweep->step.parts[PART_SAMPLED] += ns;
+        sweep->step.parts[PART_TRIMMED] +=
+            CLAMP(sweep->step.end_ns - sweep->step.end_lag_ns - sweep->now_ns, 0, ns);
     if (is_in(sweep, SPAN_COLLECTIVE))
         sweep->step.parts[PART_COLLECTIVE] += ns;
     if (is_unrecorded(sweep) && !is_in(sweep, SPAN_KERNEL) && !communicates)
@@ -362,6 +362,26 @@ static void take_launch(struct breakdown_sweep *sweep, int64_t launched_ns)
         sweep->until_ns[SPAN_GRAPH] = MIN(until[SPAN_GRAPH], sweep->now_ns);
 }
 
+/* Counts a time of sampling towards the steps that the host was in, which the GPU may reach only
+ * later. */
+static void take_sampling(struct breakdown_sweep *sweep, const struct span *span)
+{
+    struct extent steps = sweep->rank->steps;
+
+    for (size_t current = sweep->step_points / 2, i = current; i < steps.count; i++) {
+        struct rank_step *step = &sweep->step;
+
+        if (i > current)
+            step = paged_array_change(sweep->model->rank_steps, steps.first + i);
+        int64_t from_ns = MAX(span->start_ns, step->start_ns - step->start_lag_ns);
+
+        if (from_ns >= span->end_ns)
+            return;
+        step->parts[PART_SAMPLED] +=
+            MAX(MIN(span->end_ns, step->end_ns - step->end_lag_ns) - from_ns, 0);
+    }
+}
+
 /* Opens a span. An unrecorded graph may run until a wait for the GPU ends, or until a kernel starts
  * that was launched after it. */
 static void take_span(struct breakdown_sweep *sweep, const struct span *span)
@@ -378,6 +398,8 @@ static void take_span(struct breakdown_sweep *sweep, const struct span *span)
     }
     if ((span->kind == SPAN_SYNC || span->kind == SPAN_COPY_CALL) && !sweep->first_wait_until_ns)
         sweep->first_wait_until_ns = span->end_ns;
+    if (span->kind == SPAN_SAMPLED)
+        take_sampling(sweep, span);
     if (span->kind == SPAN_GRAPH)
         sweep->graph_ns = span->start_ns;
     if (span->kind == SPAN_SYNC)

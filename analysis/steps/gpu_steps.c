@@ -68,12 +68,15 @@ void gpu_steps_extend(const struct step_model *model, const struct rank_model *r
         if (i + 1 < rank->steps.count)
             next = model_rank_step(model, rank, i + 1).work;
         struct rank_step *step = paged_array_change(model->rank_steps, rank->steps.first + i);
+        int64_t host_start_ns = step->start_ns, host_end_ns = step->end_ns;
 
         /* The GPU was still busy with earlier steps, which the trace does not have. */
         if (step->number != before.number + 1 && step->work.was_queued)
             step->start_ns = step->work.start_ns;
         step->start_ns = MAX(step->start_ns, before.end_ns);
         step->end_ns = MAX(step->end_ns, MAX(end_of_work(&step->work, &next), step->start_ns + 1));
+        step->start_lag_ns = step->start_ns - host_start_ns;
+        step->end_lag_ns = step->end_ns - host_end_ns;
         before = *step;
     }
 }

@@ -124,6 +124,7 @@ struct rank_step {
     size_t step; /* index into model.steps */
     struct batch_size batch;
     struct step_work work;
+    int64_t start_lag_ns, end_lag_ns; /* how much later than on the host it starts and ends */
     bool is_steady;
     int64_t parts[PART_COUNT];
 };
@@ -131,6 +132,12 @@ struct rank_step {
 /* One rank's range of an array that is sorted by rank. */
 struct extent {
     size_t first, count;
+};
+
+/* A majority vote among a rank's kernels, weighted by their time, for the GPU that ran them. */
+struct gpu_vote {
+    int64_t device;
+    double lead_ns, total_ns;
 };
 
 struct rank_model {
@@ -146,7 +153,8 @@ struct rank_model {
     bool active;               /* it has a steady step */
     bool has_numbered_steps, has_training_steps, has_kernels;
     bool has_host_operations, has_sampled_operators;
-    bool uses_gpu;           /* it launched GPU work, whether or not that was recorded */
+    bool uses_gpu; /* it launched GPU work, whether or not that was recorded */
+    struct gpu_vote gpus;
     bool has_forward_passes; /* as the hooks of --pytorch record them */
     int64_t shown_from_ns,
         shown_to_ns;           /* of all its activity but the host's operators and ranges */

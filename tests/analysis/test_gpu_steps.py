@@ -4,6 +4,7 @@ import pytest
 
 from foreign_traces import MS, kernel, launch, pytorch, save, span
 from harness import report_of
+from planted_run import Run
 
 US = 1000
 
@@ -40,3 +41,30 @@ def test_a_selected_step_begins_when_the_gpu_gets_to_it(tmp_path):
 def test_work_in_the_background_does_not_prolong_its_step(tmp_path, name):
     background = [launch(3 * MS + 50 * US, 99), kernel(name, 12 * MS, 35 * MS, 99, 30)]
     assert durations(tmp_path, *background)[1:] == [10 * MS] * 4
+
+
+def live_run(folder, devices=1):
+    """The same job as a timeline, without its all-reduce. Times are microseconds."""
+    job = Run(folder, hosts=1)
+    for step in range(5):
+        job.add(0, step * 2000, step * 2000 + 2000, f"step {step}", "user_annotation")
+        for device in range(devices):
+            ids = {"correlation": 1 + step * devices + device, "device": device}
+            job.add(
+                0, step * 2000 + device, step * 2000 + device + 1, "launch", "cuda_runtime", **ids
+            )
+            job.add(
+                0, 9 + step * 10_000, 10_009 + step * 10_000, "gemm", "kernel", 7 + device, **ids
+            )
+    return job
+
+
+def test_the_step_that_launched_the_sampled_operators_is_the_sampled_one(tmp_path):
+    job = live_run(tmp_path)
+    job.add(0, 2000, 4000, "sampled operators", "clustertrace", 2)
+    assert [step["step"] for step in job.report()["steps"] if step["sampled"]] == [1]
+
+
+def test_a_rank_with_several_gpus_is_not_called_healthy(tmp_path):
+    assert live_run(tmp_path).report()["outcome"] == "healthy"
+    assert "GPUs of rank 0 are counted together" in live_run(tmp_path, 2).report()["verdict"]

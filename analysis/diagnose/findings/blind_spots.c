@@ -134,6 +134,20 @@ static void missing_kernels(const struct adviser *adviser, struct buffer *out)
                ", although the GPU was in use. Record CUDA activity too.", out);
 }
 
+/* Whether about a tenth or more of a rank's kernel time is on other GPUs than its main one. */
+static bool has_several_gpus(const struct step_model *model, size_t rank)
+{
+    return model->ranks[rank].gpus.lead_ns < 0.8 * model->ranks[rank].gpus.total_ns;
+}
+
+static void several_gpus(const struct adviser *adviser, struct buffer *out)
+{
+    name_ranks(adviser, has_several_gpus, "the GPUs of ",
+               " are counted together, so one's compute can hide another's waiting. Run one "
+               "process for each GPU, or give the trace of JAX's profiler or Nsight Systems.",
+               out);
+}
+
 static void gpu_gaps(const struct adviser *adviser, struct buffer *out)
 {
     name_time(adviser, most_of(adviser, PART_UNRECORDED), "the trace lacks a GPU's work for",
@@ -225,11 +239,22 @@ bool blind_spots_describe(const struct adviser *adviser, struct buffer *out)
 {
     /* Each may be the reason for those after it, so only the first is described. */
     static blind_spot *const spots[] = {
-        possible_hang,     overdue_step,       no_activity,
-        missing_ranks,     lost_events,        trimmed_steps,
-        missing_kernels,   gpu_gaps,           idle_edges,
-        only_host_events,  no_transfers,       unmatched_transfers,
-        unexplained_waits, unexplained_idling, unexplained_slow_steps,
+        possible_hang,
+        overdue_step,
+        no_activity,
+        missing_ranks,
+        lost_events,
+        trimmed_steps,
+        missing_kernels,
+        several_gpus,
+        gpu_gaps,
+        idle_edges,
+        only_host_events,
+        no_transfers,
+        unmatched_transfers,
+        unexplained_waits,
+        unexplained_idling,
+        unexplained_slow_steps,
     };
     size_t before = out->size;
 
