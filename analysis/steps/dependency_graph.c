@@ -97,6 +97,9 @@ static bool add_message(struct step_model *model, const struct match *match)
     if (send.end_ns > receive.start_ns &&
         (send.ready_ns > send.start_ns || transfer.bytes > LARGE_TRANSFER_BYTES))
         send.needs = transfer.count;
+    /* However late the sender looked, the data had left once it had arrived. */
+    send.transfer_ns =
+        MIN(send.transfer_ns, MAX(receive.end_ns - send.ready_ns, receive.transfer_ns));
     /* A transfer's members are kept in the order of their starts. */
     struct rank_op earlier = sent_first ? send : receive;
     struct rank_op later = sent_first ? receive : send;

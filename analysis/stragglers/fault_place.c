@@ -340,7 +340,8 @@ static const struct place_sum *
 find_place(const struct trace *trace, const struct place_tally *tally, const struct fault *fault)
 {
     const struct place_sum *best = NULL, *module = NULL;
-    double least = PLACE_EXPLAINS;
+    /* The kind of a pause already tells its place, even if a part of it lies in another step. */
+    double least = fault->work <= WORK_HOST ? PLACE_EXPLAINS : SINGLED_OUT;
 
     /* A kernel and a module do not nest, so the one that holds clearly more is the better. */
     for (size_t i = 0; fault->work == WORK_KERNELS && i < tally->sums.count; i++)

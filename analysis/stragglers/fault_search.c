@@ -164,11 +164,21 @@ static bool is_spike(const struct fault_search *search, bool is_steady, int64_t 
     return ns > least_ns;
 }
 
+/* Whether a larger batch is reason enough for extra work, which can grow with its square. */
+static bool batch_explains(int64_t batch, int64_t usual_batch, int64_t ns, int64_t usual_ns)
+{
+    double larger = usual_batch > 0 ? (double)batch / (double)usual_batch : 1;
+
+    return larger > 1 && (double)ns <= (larger * larger - 1) * (double)usual_ns;
+}
+
 static bool is_own_spike(const struct fault_search *search, const struct work_cell *cell)
 {
     int64_t noise_ns = search->noise_ns[search->table->set_of[cell->rank]];
+    int64_t ns = cell->over_ns[search->kind];
 
-    return is_spike(search, cell->is_steady, cell->over_ns[search->kind],
+    return !batch_explains(cell->batch, cell->usual_batch, ns, cell->ns[search->kind] - ns) &&
+           is_spike(search, cell->is_steady, ns,
                     MAX(part_of_step(search, SPIKE_DIVISOR), SPIKE_NOISES * noise_ns));
 }
 
@@ -275,6 +285,21 @@ static bool has_rivals(const struct fault_search *search, struct suspect **order
     return false;
 }
 
+/* Counts the ranks without a delay whose excess has come to half of this one's mean delay. If there
+ * are many, its delays are only the tail of what all ranks have. */
+static size_t count_near_misses(const struct fault_search *search, const struct suspect *suspect)
+{
+    double least_ns = suspect->spike_ns / (double)suspect->spikes / 2;
+    size_t count = 0;
+
+    for (size_t i = 0; i < search->model->rank_count; i++) {
+        const struct suspect *other = &search->suspects[i];
+
+        count += !other->spikes && !other->is_blamed && (double)other->most_ns > least_ns;
+    }
+    return count;
+}
+
 /* Blames the ranks that have far more of the single delays than the others, the worst first. */
 static void blame_spikes(struct fault_search *search)
 {
@@ -289,8 +314,11 @@ static void blame_spikes(struct fault_search *search)
     }
     array_sort(order, count, sizeof(struct suspect *), compare_spikes);
     for (size_t i = 0; i < count; i++) {
-        order[i]->is_by_chance = !is_beyond_chance((double)order[i]->spikes, all, ranks);
-        if (order[i]->is_by_chance && has_rivals(search, order + i, count - i))
+        size_t near = count_near_misses(search, order[i]);
+
+        order[i]->is_by_chance =
+            !is_beyond_chance((double)order[i]->spikes, all + (double)near, ranks);
+        if (order[i]->is_by_chance && (near > 1 || has_rivals(search, order + i, count - i)))
             return;
         order[i]->is_blamed = true;
         all -= (double)order[i]->spikes;
@@ -417,10 +445,8 @@ static int64_t common_delay_ns(const struct fault_search *search, const struct s
     struct usual_work usual = work_usual(search->table, course->set, step);
     int64_t level_ns = window_holds(course->shift.window, step) ? course->shift.level_ns : 0;
     int64_t ns = usual.ns[search->kind] - course->base_ns;
-    /* A step with a larger batch has a reason to be longer. */
-    bool is_larger = course->base_batch > 0 && usual.batch > course->base_batch;
 
-    *is_stall = !is_larger &&
+    *is_stall = !batch_explains(usual.batch, course->base_batch, ns, course->base_ns) &&
                 is_spike(search, usual.is_steady, ns - level_ns, MAX(course->spike_ns, level_ns));
     if (*is_stall)
         return ns - level_ns;

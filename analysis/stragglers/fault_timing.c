@@ -15,6 +15,9 @@
 /* A fault is constant if it hits this share of the steps. */
 #define CONSTANT_SHARE 0.9
 
+/* A moving fault is constant if it hits a third of the steps, and begins in the first third. */
+#define MOVING_DIVISOR 3
+
 /* Sums up the delays, and returns the typical one. Long delays weigh more in that, so that a few
  * short ones beside them do not hide a pattern. */
 static double sum_up(const struct faults *faults, struct fault *fault)
@@ -61,6 +64,10 @@ static enum fault_pattern find_pattern(const struct step_model *model, const str
 
     if (!fault->is_shift && (double)timing->count >= CONSTANT_SHARE * (double)model->steady_steps)
         return PATTERN_CONSTANT;
+    /* Which steps a moving fault hits is a matter of chance. */
+    if (fault_moves(fault) && timing->count > (last - timing->first) / MOVING_DIVISOR)
+        return timing->first - first > (last - first) / MOVING_DIVISOR ? PATTERN_SINCE
+                                                                       : PATTERN_CONSTANT;
     if (is_in_a_row && timing->last < last)
         return PATTERN_TEMPORARY;
     if (is_in_a_row)

@@ -177,6 +177,16 @@ static void drop_laggards(struct faults *faults)
     }
 }
 
+/* Where all ranks' work varies, a few long steps of one rank are only the tail of that. */
+static void drop_tails(struct faults *faults, const struct fault *uneven)
+{
+    for (struct fault *fault = faults->list.items; fault < ARRAY_END(faults->list); fault++) {
+        if (fault->is_by_chance && fault->work == uneven->work &&
+            fault->timing.pattern != PATTERN_PERIODIC && fault->total_ns < uneven->total_ns / 2)
+            fault->is_listed = false;
+    }
+}
+
 static void find_uneven(struct faults *faults)
 {
     bool is_found = false;
@@ -187,6 +197,7 @@ static void find_uneven(struct faults *faults)
         if (fault->is_listed && !is_found && is_uneven_work(fault)) {
             fault->kind = FAULT_UNEVEN;
             is_found = true;
+            drop_tails(faults, fault);
         } else if (fault->work == WORK_HOST) {
             fault->is_listed &=
                 fault_delay_ns(fault) > MIN_PAUSE_SHARE * (double)faults->work.step_ns;

@@ -22,8 +22,10 @@
 /* Steps at an end of the run belong to a shift unless they are this many standard errors below. */
 #define EDGE_ERRORS 4
 
-/* For normal noise, the median distance between two values is this many standard deviations. */
+/* For normal noise, the median distance between two values is this many standard deviations, and
+ * that from their median this many. */
 #define MEDIAN_CHANGE 0.954
+#define MEDIAN_DEVIATION 0.674
 
 struct series_walk {
     const struct series *series;
@@ -90,8 +92,15 @@ struct series_level series_measure(const struct series *series, struct step_wind
     /* The first value has none before it. */
     double change_ns = count ? (double)median_of(changes + 1, count - 1) : 0;
 
-    return (struct series_level){median_of(values, count), llround(change_ns / MEDIAN_CHANGE),
-                                 steps};
+    int64_t median_ns = median_of(values, count);
+
+    for (size_t i = 0; i < count; i++)
+        values[i] = llabs(values[i] - median_ns);
+    /* A shift inflates the deviations, and frequent stalls inflate the changes. */
+    double noise_ns =
+        fmin(change_ns / MEDIAN_CHANGE, (double)median_of(values, count) / MEDIAN_DEVIATION);
+
+    return (struct series_level){median_ns, llround(noise_ns), steps};
 }
 
 int64_t series_base_ns(const struct series *series)

@@ -26,7 +26,7 @@ static inline bool window_holds(struct step_window window, size_t step)
 
 struct series_level {
     int64_t median_ns;
-    int64_t noise_ns; /* estimates a standard deviation, from the changes between steps */
+    int64_t noise_ns; /* estimates a standard deviation */
     size_t steps;
 };
 

@@ -156,6 +156,11 @@ def test_a_slowdown_of_all_ranks_blames_nobody(tmp_path, place, where):
     assert (blamed(answer), row["saving_ns"]) == (set(), pytest.approx(18 * MS, rel=0.05))
 
 
+def test_frequent_stalls_are_not_taken_for_noise(tmp_path):
+    row = only(report(tmp_path, lambda step, rank: step % 3 == 1 and {"": 90 * MS})["findings"])
+    assert (row["kind"], row["every_steps"], row["saving_ns"]) == ("stall", 3, 30 * MS)
+
+
 def test_a_gpu_that_is_slow_as_a_whole_has_no_place(tmp_path):
     row = only(report(tmp_path, lambda step, rank: rank == 1 and {"gpu": 30 * MS})["findings"])
     assert (row["rank"], row.get("where"), "check that GPU" in row["remedy"]) == (1, None, True)
@@ -220,6 +225,14 @@ def test_uneven_batches_cost_what_the_slowest_has_over_the_mean(tmp_path, late_m
     assert (row["kind"], blamed(answer)) == ("uneven_batches", {3} if late_ms else set())
     over_ns = sum(max(step) - sum(step) / 8 for step in work) / 24
     assert row["saving_ns"] == pytest.approx(over_ns, rel=0.02)
+
+
+def test_the_longest_of_many_uneven_batches_makes_no_straggler(tmp_path):
+    chance = random.Random(2)
+    work = [[chance.randrange(90 * MS) for _ in range(8)] for _ in range(24)]
+    work[9][5] = 400 * MS
+    answer = report(tmp_path, lambda step, rank: {"gpu": work[step][rank]}, ranks=8)
+    assert (only(answer["findings"])["kind"], blamed(answer)) == ("uneven_batches", set())
 
 
 @pytest.mark.parametrize("seed", range(4))
