@@ -20,7 +20,7 @@ from verdicts.truth import Cost, Truth, truth_of
 Plan = dict[str, Any]
 Line = tuple[str, float, str]
 
-BUILD = Path(os.environ.get("CLUSTERTRACE_BUILD", ROOT / "build"))
+BUILD = Path(os.environ.get("CLUSTERTRACE_BUILD", ROOT / "build")).resolve()
 SMALL_BYTES = 4096
 LARGE_BYTES = 2**20
 PATIENCE_S = 120

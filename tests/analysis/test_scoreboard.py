@@ -1,9 +1,10 @@
-"""The scoreboard's own simulator and judge, against answers that can be worked out by hand."""
+"""The quick part of the scoreboard, and its simulator and judge against known answers."""
 
 import pytest
 
-from verdicts.cases import Case, Fault, Job
+from verdicts.cases import KINDS, Case, Fault, Job, simulated_case
 from verdicts.judge import judge
+from verdicts.main import try_case
 from verdicts.simulator import Run
 from verdicts.truth import Cost, Truth, truth_of
 
@@ -54,3 +55,9 @@ def test_the_judge_sees_each_way_of_being_wrong(findings, others, errors):
     report = {"outcome": "slow", "verdict": "", "findings": findings, "stragglers": []}
     report |= {"culprit_ranks": [], "first_failure": None, **others}
     assert [error for error, *_ in judge(case_of(LAYER), truth, report).errors] == errors
+
+
+@pytest.mark.parametrize("seed", range(len(KINDS)), ids=list(KINDS))
+def test_the_first_simulated_job_of_each_kind_gets_the_right_verdict(seed):
+    """`bench/run verdicts --seeds SEED --keep DIRECTORY` shows a failure's truth and trace."""
+    assert try_case(simulated_case(seed), keep=None).score.errors == []
