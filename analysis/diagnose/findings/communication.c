@@ -6,9 +6,8 @@
 #define MANY_SMALL_IN_STEP 50
 #define MANY_SMALL_IN_ALL 1000
 
-/* What transfers would take once a slow link is mended is a rough estimate, and belongs to that
- * link's finding unless it is over a tenth of a step. */
-#define BESIDE_SLOW_LINK_DIVISOR 10
+/* A rough estimate is a finding only if it is over a tenth of a step. */
+#define ROUGH_DIVISOR 10
 
 /* Returns what it would save, with all faults fixed, if these FREE_* transfers took no time. */
 static int64_t saving_without(struct adviser *adviser, unsigned transfers)
@@ -83,7 +82,7 @@ static void add_unmatched(struct adviser *adviser, int64_t exposed_ns)
         "Record all ranks over the same steps, to tell a slow transfer from a late partner. If "
         "none is late, start transfers earlier, so that compute overlaps them, or send less.");
 
-    buffer_add_string(&finding->title, "Communication is not overlapped with compute");
+    buffer_add_string(&finding->title, "Ranks communicate, or wait for others, without computing");
     buffer_printf(&finding->evidence,
                   "The average rank spends %s%s in communication while it computes nothing. The "
                   "trace cannot show how much of that is waiting for other ranks.",
@@ -106,7 +105,11 @@ void find_exposed_communication(struct adviser *adviser)
     int64_t saving_ns = saving_without(adviser, transfers);
     int64_t compute_ns = adviser_mean(adviser, PART_COMPUTE).ns;
 
-    if (adviser->slow_hosts.count && saving_ns <= model->step_ns / BESIDE_SLOW_LINK_DIVISOR)
+    /* What a mended link would leave is a guess. And without a GPU, a transfer's time includes the
+     * wait of the library's threads for a core. */
+    bool is_rough = adviser->slow_hosts.count || !model->ranks[exposed.worst_rank].has_kernels;
+
+    if (is_rough && saving_ns <= model->step_ns / ROUGH_DIVISOR)
         return;
     struct perf_finding *finding = finding_add(
         adviser, saving_ns, UNKNOWN,
