@@ -1,6 +1,7 @@
 #include "analysis/replay/delays.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "analysis/replay/queue_watch.h"
 
@@ -23,13 +24,15 @@ bool delays_init(struct delays *delays, struct step_model *model, const uint32_t
         paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct step_delays), places);
     delays->sums = paged_array_create(&model->pager, MODEL_SMALL_PERCENT,
                                       sizeof(struct segment_sum), MAX_PEERS);
-    return delays->by_step && delays->sums;
+    delays->is_delayed = calloc(model->rank_count + 1, sizeof(*delays->is_delayed));
+    return delays->is_delayed && delays->by_step && delays->sums;
 }
 
 void delays_free(struct delays *delays)
 {
     paged_array_destroy(delays->by_step);
     paged_array_destroy(delays->sums);
+    free(delays->is_delayed);
     map_free(&delays->first_sums);
 }
 
@@ -141,11 +144,12 @@ bool delays_measure(struct delays *delays)
         for (size_t at = 0; at < rank->points.count; at++) {
             struct rank_point point = model_point(model, rank, at);
 
-            if (point.kind != POINT_STEP_BEGIN ||
-                !model_rank_step(model, rank, point.index).is_steady ||
-                is_delayed(delays_in(delays, number, point.index)))
+            if (point.kind != POINT_STEP_BEGIN)
                 continue;
-            if (!add_usual_step(delays, number, at))
+            if (is_delayed(delays_in(delays, number, point.index)))
+                delays->is_delayed[number] = true;
+            else if (model_rank_step(model, rank, point.index).is_steady &&
+                     !add_usual_step(delays, number, at))
                 return false;
         }
     }
@@ -213,15 +217,14 @@ static void divide_cut(struct step_cut *cut, const struct step_shape *shape,
     }
 }
 
-struct step_cut delays_plan_cut(const struct delays *delays, size_t rank, size_t point,
+struct step_cut delays_plan_cut(const struct delays *delays, size_t rank, size_t step, size_t point,
                                 const bool *mended, bool evens)
 {
     const struct step_model *model = delays->model;
-    size_t step = model_point(model, &model->ranks[rank], point).index;
     double wanted_ns[SIDES] = {0}, excess_ns[SIDES] = {0}, each_ns[SIDES];
     struct step_cut cut = STEP_CUT_NONE;
 
-    for (int side = 0; mended && side < SIDES; side++)
+    for (int side = 0; mended && delays->is_delayed[rank] && side < SIDES; side++)
         wanted_ns[side] = (double)delays_sum(delays_in(delays, rank, step), mended, side);
     cut.cuts = wanted_ns[SIDE_COMPUTE] + wanted_ns[SIDE_IDLE] > 0;
     if (!cut.cuts && !evens)

@@ -35,6 +35,7 @@ struct delays {
     /* Private. Steps are alike if their ranks are peers and they have as many segments. */
     struct paged_array *sums; /* for each kind of step: how many there are, then its segments */
     struct map first_sums;
+    bool *is_delayed; /* by rank: in any step */
 };
 
 /* Borrows the model and `set_of`. Returns false when out of memory; call delays_free() even
@@ -74,9 +75,9 @@ struct step_cut {
 
 #define STEP_CUT_NONE ((struct step_cut){.sides = {{.factor = 1}, {.factor = 1}}})
 
-/* Plans to take the `mended` faults out of the step that begins at one of the rank's points.
- * `mended` may be NULL. */
-struct step_cut delays_plan_cut(const struct delays *delays, size_t rank, size_t point,
+/* Plans to take the `mended` faults out of a rank's step, which begins at that point. `mended` may
+ * be NULL. */
+struct step_cut delays_plan_cut(const struct delays *delays, size_t rank, size_t step, size_t point,
                                 const bool *mended, bool evens);
 
 /* Sets the cut's factors for the step's next segment, which begins at that point. */

@@ -5,6 +5,9 @@
 /* A queued collective begins within this time of the previous one's end. */
 #define MAX_GAP_NS 50000
 
+/* With less compute than this meanwhile, the queue changes too little to be worth looking up. */
+#define MIN_OVERLAP_NS 500000
+
 /* A wait counts if it is over a quarter of the transfer that follows it. */
 #define WAIT_DIVISOR 4
 
@@ -36,7 +39,8 @@ struct rank_point queue_watch_point(const struct step_model *model, const struct
 static bool follows_at_once(struct queue_watch *watch, const struct step_model *model,
                             const struct rank_point *point)
 {
-    if (!watch->overlaps || !watch->is_at_end || point->time_ns - watch->ended_ns > MAX_GAP_NS)
+    if (watch->overlap_ns < MIN_OVERLAP_NS || !watch->is_at_end ||
+        point->members != watch->ended_needs || point->time_ns - watch->ended_ns > MAX_GAP_NS)
         return false;
     struct rank_op before = model_op(model, watch->ended);
     struct graph_transfer earlier = model_transfer(model, before.transfer);
@@ -51,15 +55,18 @@ static bool follows_at_once(struct queue_watch *watch, const struct step_model *
 bool queue_watch_pass(struct queue_watch *watch, const struct step_model *model,
                       const struct rank_point *point)
 {
-    watch->overlaps |= watch->open && point->compute_ns;
+    watch->overlap_ns += watch->open ? point->compute_ns : 0;
     bool follows = point->kind == POINT_BEGIN && follows_at_once(watch, model, point);
 
-    if (point->kind == POINT_BEGIN && !watch->open++ && !follows)
-        watch->overlaps = watch->has_waited = false;
+    if (point->kind == POINT_BEGIN && !watch->open++ && !follows) {
+        watch->overlap_ns = 0;
+        watch->has_waited = false;
+    }
     watch->is_at_end = point_is_end(point);
     if (watch->is_at_end) {
         watch->open -= watch->open > 0;
         watch->ended = point->index;
+        watch->ended_needs = point->members;
         watch->ended_ns = point->time_ns;
     }
     return follows && watch->has_waited;

@@ -10,11 +10,12 @@
 
 /* Follows one rank's points. All zeroes is the start. */
 struct queue_watch {
-    size_t open;     /* operations */
-    bool overlaps;   /* the rank has computed since the first of them began */
-    bool has_waited; /* and one of them has waited for a partner */
-    bool is_at_end;  /* the last point ended an operation */
-    uint32_t ended;  /* that operation */
+    size_t open;        /* operations */
+    int64_t overlap_ns; /* the rank's compute since the first of them began */
+    bool has_waited;    /* and one of them has waited for a partner */
+    bool is_at_end;     /* the last point ended an operation */
+    uint32_t ended;     /* that operation */
+    uint32_t ended_needs;
     int64_t ended_ns;
 };
 

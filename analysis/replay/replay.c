@@ -10,8 +10,8 @@
 
 /* One rank's progress through a replay. Times are simulated. */
 struct replay_rank {
-    size_t begun;  /* operations */
-    size_t points; /* that it has passed */
+    size_t begun;         /* operations */
+    size_t points, steps; /* that it has passed, and begun */
     struct step_cut cut;
     double scales[SIDES]; /* the factors by which the change scales the two sides of its work */
     double now_ns;
@@ -132,8 +132,8 @@ static void cut_work(struct replay *replay, struct replay_rank *state,
     const struct what_if *change = replay->change;
 
     if (turn->kind == POINT_STEP_BEGIN)
-        state->cut = delays_plan_cut(replay->delays, turn->rank, state->points, change->mended,
-                                     change->even_batches);
+        state->cut = delays_plan_cut(replay->delays, turn->rank, state->steps++, state->points,
+                                     change->mended, change->even_batches);
     else if (turn->kind == POINT_STEP_END)
         state->cut = STEP_CUT_NONE;
     delays_cut_segment(replay->delays, turn->rank, state->points, &state->cut);
