@@ -1,6 +1,7 @@
 """Process groups, messages, graphs and processes with several GPUs, in other tools' traces."""
 
 import csv
+import itertools
 
 import pytest
 
@@ -163,6 +164,17 @@ def test_a_batch_of_one_message_is_paired_with_a_plain_receive(tmp_path):
             program.all_reduce()
     report = report_of(program.save(tmp_path))
     assert (report["matches"], report["unmatched"]) == (8, 0)
+
+
+def test_an_all_to_all_is_no_batch_for_the_sends_that_carry_it(tmp_path):
+    program = Program(3)
+    for step in range(4):
+        with program.step(step):
+            for rank, name in itertools.product(program.ranks, ["nccl:send", "nccl:recv"]):
+                program.events[rank].append(span("user_annotation", name, program.now[rank], US))
+            program.collective(SEND_RECV, MS)
+    row = only(report_of(program.save(tmp_path))["collectives"])
+    assert (row["op"], row["count"]) == ("alltoall", 4)
 
 
 def two_gpus(first_ns=MS):

@@ -232,6 +232,13 @@ static bool is_message(const struct comm_attrs *attrs)
     return op_family(attrs->op) == FAMILY_MESSAGE;
 }
 
+/* Returns the peer as the trace gives it, or -1. Only some of the messages to one peer may have a
+ * range, but all or none have the argument. */
+static int32_t peer_key(const struct comm_attrs *attrs)
+{
+    return attrs->named_peer >= 0 ? attrs->named_peer : attrs->peer;
+}
+
 /* Whether the operation is a kernel of NCCL that may carry a batch of messages. Without arguments,
  * that looks like an all-to-all. */
 static bool may_be_batch(const struct comm_op *operation)
@@ -241,7 +248,7 @@ static bool may_be_batch(const struct comm_op *operation)
     if (operation->library != LIBRARY_NCCL || operation->launch_ns == UNKNOWN || attrs->series)
         return false;
     if (is_message(attrs))
-        return attrs->is_batch && attrs->peer < 0 && attrs->named_peer < 0;
+        return attrs->is_batch && peer_key(attrs) < 0;
     return (attrs->op == OP_ALLTOALL || attrs->op == OP_COLLECTIVE) && attrs->bytes < 0;
 }
 
@@ -269,6 +276,9 @@ static bool unpack_batch(struct import *import, size_t index)
     struct comm_op kernel = import->ops.items[index];
     size_t end = 0, first = may_be_batch(&kernel) ? find_batch(import, &kernel, &end) : 0;
 
+    /* NCCL's own ranges around the sends of an all-to-all, for example, name no peers. */
+    if (first == end || peer_key(&import->hints.items[first].attrs) < 0)
+        return true;
     for (size_t at = first; at < end;) {
         struct comm_hint *call = &import->hints.items[at];
         struct comm_op message = kernel;
@@ -287,12 +297,6 @@ static bool unpack_batch(struct import *import, size_t index)
             return false;
     }
     return true;
-}
-
-/* Only some of the messages to one peer may have a range, but all or none have the argument. */
-static int32_t peer_key(const struct comm_attrs *attrs)
-{
-    return attrs->named_peer >= 0 ? attrs->named_peer : attrs->peer;
 }
 
 /* Returns 0 if the two operations belong in one list. */
