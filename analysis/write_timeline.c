@@ -4,6 +4,7 @@
 
 #include "analysis/render/json.h"
 #include "analysis/report/reduced.h"
+#include "analysis/utilization/gpu_model.h"
 #include "base/cli/progress.h"
 #include "base/text.h"
 
@@ -213,6 +214,7 @@ int write_timeline(const struct analysis_request *request, struct report *report
     struct timeline_pass pass = {request->timeline, .exports = &exports};
     int rc = timeline_finish(timeline, extras->totals.arrows, err);
 
+    gpu_model_list_sources(&report->trace);
     if (rc == 0 && request->timeline && exports.max_bytes)
         rc = pass.level = fit(&job, &exports, err);
     progress_clear();

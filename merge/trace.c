@@ -20,6 +20,7 @@ void trace_free(struct trace *trace)
     free(trace->sources.items);
     buffer_free(&trace->reduced);
     buffer_free(&trace->whole_ranks);
+    buffer_free(&trace->gpus);
     buffer_free(&trace->choices);
     map_free(&trace->host_by_name);
     map_free(&trace->track_by_key);

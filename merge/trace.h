@@ -129,6 +129,10 @@ struct trace {
      * whose totals cover the whole run. */
     struct buffer reduced, whole_ranks;
 
+    /* The distinct GPUs that imported files name, as a JSON array; or empty. A timeline's header
+     * has it, since exports and reduced timelines have no `sources`. */
+    struct buffer gpus;
+
     struct buffer choices; /* lines to print after the error if an input is ambiguous */
     struct map host_by_name, track_by_key;
     struct comm_kernels comm_kernels;

@@ -218,6 +218,10 @@ void render_json_header(const struct report *report, struct buffer *out)
 {
     add_run(report, out);
     add_description(report, NULL, out);
+    if (report->trace.gpus.size) {
+        json_writer_key(out, "gpus");
+        buffer_add(out, report->trace.gpus.data, report->trace.gpus.size);
+    }
     buffer_add_char(out, '}');
 }
 

@@ -17,8 +17,12 @@ struct gpu_model {
 void gpu_model_add_sample(struct gpu_model *model, const struct trace *trace,
                           const struct event *event);
 
-/* Call it after the events have been read. `devices` has a bit for each ordinal that ran kernels.
- * Running out of memory is noted in the trace. */
+/* Call these after the events have been read. Running out of memory is noted in the trace. */
+
+/* Fills in the trace's `gpus` from its `sources`, unless it has some. */
+void gpu_model_list_sources(struct trace *trace);
+
+/* Adds those GPUs. `devices` has a bit for each ordinal that ran kernels. */
 void gpu_model_add_sources(struct gpu_model *model, struct trace *trace, uint64_t devices);
 
 #endif

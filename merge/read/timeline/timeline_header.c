@@ -133,6 +133,9 @@ static void read_ours(const struct json_value *ours, struct trace *trace)
         read_rank(row, trace);
     JSON_EACH (row, notes)
         read_note(row, trace);
+    if (!trace->gpus.size && json_is(json_member(ours, "gpus"), JSON_ARRAY))
+        json_add_value(&trace->gpus, json_member(ours, "gpus"));
+    trace->failed |= trace->gpus.failed;
     if (trace->ranks.count && json_is(json_member(ours, "reduced"), JSON_OBJECT)) {
         json_add_value(&trace->reduced, json_member(ours, "reduced"));
         json_add_value(&trace->whole_ranks, ranks);
