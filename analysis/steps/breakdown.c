@@ -48,6 +48,7 @@ struct breakdown_sweep {
     int64_t kernel_ns;           /* the sum of its kernels so far */
     int64_t first_wait_until_ns; /* the end of its first long wait for the GPU, or 0 */
     int64_t uncovered_ns; /* time only communicating, since the last kernel began or computed */
+    int64_t unneeded_ns;  /* the part of that since an operation last ended */
     int64_t graph_ns;     /* when a graph whose kernels are missing was last launched */
 
     /* The stretch of one kind of idle time that ends now, or PART_COUNT. */
@@ -193,6 +194,10 @@ static void count(struct breakdown_sweep *sweep, int64_t ns)
         sweep->uncovered_ns = 0;
     else if (communicates)
         sweep->uncovered_ns += ns;
+    if (sweep->uncovered_ns && communicates && is_in(sweep, SPAN_IN_FLIGHT))
+        sweep->unneeded_ns += ns;
+    else
+        sweep->unneeded_ns = 0;
     enum step_part gap_part = find_gap_part(sweep, part);
 
     if (sweep->model->strips)
@@ -294,6 +299,7 @@ static void end_operation(struct breakdown_sweep *sweep, struct rank_point *poin
     else
         point->hidden = model_uses_operators(sweep->rank) && is_in(sweep, SPAN_HOST_OPERATION);
     HEAP_POP(sweep->ends, point_precedes);
+    sweep->unneeded_ns = 0;
 }
 
 static void end_step(struct breakdown_sweep *sweep, size_t step)
@@ -340,6 +346,19 @@ static void sweep_to(struct breakdown_sweep *sweep, int64_t to_ns)
         advance(sweep, to_ns);
 }
 
+/* Counts the time in which the rank only communicated, before a kernel that starts as soon as it is
+ * launched. The host may have waited for a transfer in a way that the trace does not show. But it
+ * has not waited for those that are still running, so they merely hide a gap of the host's. */
+static void add_starved(struct breakdown_sweep *sweep)
+{
+    int64_t gap_ns = MIN(sweep->unneeded_ns, sweep->now_ns - sweep->step.start_ns);
+
+    sweep->step.parts[PART_STARVED] += sweep->uncovered_ns - gap_ns;
+    if (gap_ns > 0)
+        add_gap(sweep, gap_ns > MAX_LAUNCH_GAP_NS ? PART_HOST : PART_LAUNCH_GAP,
+                sweep->now_ns - gap_ns, sweep->now_ns);
+}
+
 /* Judges the gap before a kernel that starts now, and whose launch call returned at launched_ns. It
  * is the host's doing only until then, and a launch gap if it is short. */
 static void take_launch(struct breakdown_sweep *sweep, int64_t launched_ns)
@@ -356,8 +375,8 @@ static void take_launch(struct breakdown_sweep *sweep, int64_t launched_ns)
     if (sweep->gap_part == PART_HOST && sweep->now_ns - launched_ns > MAX_LAUNCH_GAP_NS)
         close_gap(sweep, launched_ns);
     if (is_in_step(sweep) && sweep->now_ns - launched_ns <= MAX_LAUNCH_DELAY_NS)
-        sweep->step.parts[PART_STARVED] += sweep->uncovered_ns;
-    sweep->uncovered_ns = 0;
+        add_starved(sweep);
+    sweep->uncovered_ns = sweep->unneeded_ns = 0;
     if (launched_ns > sweep->graph_ns)
         sweep->until_ns[SPAN_GRAPH] = MIN(until[SPAN_GRAPH], sweep->now_ns);
 }
@@ -416,7 +435,7 @@ static void begin_rank(struct breakdown_sweep *sweep, struct rank_model *rank)
     sweep->step_points = 0;
     sweep->now_ns = sweep->kernel_ns = sweep->first_wait_until_ns = 0;
     sweep->gap_part = PART_COUNT;
-    sweep->uncovered_ns = 0;
+    sweep->uncovered_ns = sweep->unneeded_ns = 0;
     memset(sweep->until_ns, 0, sizeof(sweep->until_ns));
     rank->points.first = sweep->model->points->count;
     rank->first_work = sweep->model->works->count;

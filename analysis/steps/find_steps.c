@@ -12,10 +12,6 @@
 #define STANDS_OUT_DEVIATIONS 5
 #define STANDS_OUT_AMONG 3
 
-/* Compiling and autotuning take a few steps. A slow start that lasts longer is a fault, and must
- * not be left out of the means. */
-#define MAX_WARM_UP_STEPS 20
-
 /* Sums over the ranks of one of the job's steps. */
 struct step_sums {
     double ranks, start_ns, parts[PARTS_OF_STEP];
@@ -297,7 +293,10 @@ static int mark_unusual(struct step_model *model, struct error *err)
         struct job_step *step = paged_array_change(model->steps, i);
         bool stands_out = can_judge && (double)step->duration_ns > limit_ns;
 
-        step->warm_up = stands_out && i == model->first_steady && i < MAX_WARM_UP_STEPS;
+        /* A trace that begins in the middle of a run has only the profiler's start. */
+        bool is_early = i == 0 || MAX((int64_t)i, step->number) < MAX_WARM_UP_STEPS;
+
+        step->warm_up = stands_out && i == model->first_steady && is_early;
         step->outlier = stands_out && !step->warm_up;
         model->first_steady += step->warm_up;
         if (i >= model->first_detailed && llabs(step->duration_ns - median_ns) <= nearest_ns) {

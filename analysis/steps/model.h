@@ -25,6 +25,10 @@
 /* Up to this size, latency rather than bandwidth decides how long a transfer takes. */
 #define SMALL_TRANSFER_BYTES 16384
 
+/* Compiling and autotuning take a few steps. A slow start that lasts longer is a fault, and must
+ * not be left out of the means. */
+#define MAX_WARM_UP_STEPS 20
+
 /* One rank's part in a transfer. It waits for its partners from start_ns to ready_ns. */
 struct rank_op {
     int64_t start_ns, ready_ns, end_ns;

@@ -162,3 +162,59 @@ def test_the_start_of_a_recorded_trace_is_no_finding(name):
         run([COLLECTOR, "advise", SHARED / "traces" / name, "--format=json"]).stdout
     )
     assert not {"host_bound", "idle_gpu"} & {row["kind"] for row in answer["findings"]}
+
+
+@pytest.mark.parametrize("is_awaited", [False, True])
+def test_a_transfer_hides_no_gap_of_the_hosts_unless_the_host_waited_for_it(tmp_path, is_awaited):
+    """Eight kernels of 2 ms are each launched 8 ms after the one before has ended."""
+    for rank in range(2):
+        events = []
+        for step in range(6):
+            start = step * 80 * MS
+            events.append(span("user_annotation", f"ProfilerStep#{step}", start, 80 * MS))
+            events.append(span("user_annotation", "forward", start, 79 * MS))
+            for at in range(start, start + 80 * MS, 10 * MS):
+                number, end = at // MS + 1, at + (8 * MS - 4 * US if is_awaited else 9 * MS)
+                events += [all_reduce(at, end, number, 2), launch(at + 8 * MS - 2 * US, number + 1)]
+                events.append(kernel("gemm", at + 8 * MS, 2 * MS, number + 1))
+        save(tmp_path / f"{rank}.json", pytorch(events, rank, 2, host_name="gpu1"))
+    row = only(report_of(tmp_path)["findings"])
+    assert row["kind"] == ("exposed_communication" if is_awaited else "host_bound")
+    assert row["saving_ns"] == pytest.approx(64 * MS, rel=0.01)
+
+
+def paused(folder, pause_ns, steps):
+    """Steps of 50 ms, before some of which every host logs for pause_ns(step)."""
+    for rank in range(2):
+        events, now = [], 0
+        for step in steps:
+            ready, number = now + pause_ns(step), 2 * step + 1
+            events += [span("user_annotation", f"ProfilerStep#{step}", now, ready - now + 50 * MS)]
+            events += [span("user_annotation", "log_metrics", now, ready - now)]
+            events += [kernel("gemm", ready, 49 * MS, number)]
+            now = ready + 50 * MS
+            events += [all_reduce(now - MS, now, number + 1, 2)]
+        save(folder / f"{rank}.json", pytorch(events, rank, 2, host_name="gpu1"))
+    return report_of(folder)
+
+
+def test_a_pause_in_one_step_is_not_said_to_be_in_all(tmp_path):
+    row = only(paused(tmp_path, lambda step: 200 * MS * (step == 5), range(10))["findings"])
+    assert (row["where"], row["steps"], row["cost_in_step_ns"]) == ("log_metrics", [5], 200 * MS)
+
+
+@pytest.mark.parametrize(
+    ("first", "slow_steps", "outcome"),
+    [(0, 2, "healthy"), (0, 6, "inconclusive"), (500, 1, "inconclusive"), (500, 6, "slow")],
+)
+def test_only_a_usual_warm_up_is_taken_on_trust(tmp_path, first, slow_steps, outcome):
+    steps = range(first, first + 20)
+    report = paused(tmp_path, lambda step: 400 * MS * (step < first + slow_steps), steps)
+    assert report["outcome"] == outcome
+
+
+def test_waiting_for_an_absent_rank_is_not_called_transfer(tmp_path):
+    job(tmp_path, lambda start, length: [], lambda rank: MS + 60 * MS * (rank == 1))
+    (tmp_path / "1.json").unlink()
+    row = only(report_of(tmp_path)["findings"])
+    assert "wait" in row["title"] and row["remedy"].startswith("Record all ranks")

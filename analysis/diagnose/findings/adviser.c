@@ -52,3 +52,12 @@ struct part_mean adviser_mean(const struct adviser *adviser, enum step_part part
     return (struct part_mean){llround(sum_ns / (double)MAX(adviser->model->active_ranks, 1)),
                               worst};
 }
+
+bool adviser_has_finding(const struct adviser *adviser, const char *kind)
+{
+    for (size_t i = 0; i < adviser->findings.count; i++) {
+        if (!strcmp(adviser->findings.items[i].kind, kind))
+            return true;
+    }
+    return false;
+}

@@ -21,13 +21,13 @@
     X(uneven_batches, LIST_ALWAYS)          \
     X(network_path, LIST_IF_WORTH)          \
     X(small_messages, LIST_IF_WORTH)        \
-    X(exposed_communication, LIST_IF_WORTH) \
     X(remote_fetch, LIST_IF_WORTH)          \
     X(pageable_copies, LIST_IF_WORTH)       \
     X(exposed_copies, LIST_IF_WORTH)        \
     X(launch_bound, LIST_IF_WORTH)          \
     X(input_starvation, LIST_IF_WORTH)      \
     X(host_bound, LIST_IF_WORTH)            \
+    X(exposed_communication, LIST_IF_WORTH) \
     X(idle_gpu, LIST_IF_WORTH)              \
     X(slow_kernels, LIST_IF_WORTH)          \
     X(uneven_stages, LIST_IF_WORTH)         \
@@ -115,6 +115,9 @@ void network_path_describe(const struct report *report, const struct unused_path
 
 /* Adds `exclude_hosts` to the report's JSON, once all finders have run. */
 void excluded_hosts_add(struct adviser *adviser);
+
+/* Whether an earlier row of the table has given a finding of this kind. */
+bool adviser_has_finding(const struct adviser *adviser, const char *kind);
 
 struct part_mean {
     int64_t ns;         /* per steady step, as the mean of the active ranks */

@@ -5,6 +5,9 @@
 /* The share of a step that may go unexplained in a healthy job. */
 #define UNEXPLAINED_DIVISOR 10
 
+/* Any job may take this many steps to warm up. */
+#define USUAL_WARM_UP_STEPS 3
+
 /* Appends the description of one blind spot, if the trace has it. */
 typedef void blind_spot(const struct adviser *adviser, struct buffer *out);
 
@@ -71,11 +74,16 @@ static void no_activity(const struct adviser *adviser, struct buffer *out)
                                "put ranges around its steps and their parts.");
 }
 
-static bool is_missing(const struct step_model *model, size_t number)
+static bool is_absent(const struct step_model *model, size_t number)
 {
     const struct rank *rank = &model->report->trace.ranks.items[number];
 
-    return rank->left_out || rank->host < 0 || rank->end == RANK_LOST;
+    return rank->left_out || rank->host < 0;
+}
+
+static bool is_missing(const struct step_model *model, size_t number)
+{
+    return is_absent(model, number) || model->report->trace.ranks.items[number].end == RANK_LOST;
 }
 
 static void missing_ranks(const struct adviser *adviser, struct buffer *out)
@@ -235,6 +243,37 @@ static void unexplained_slow_steps(const struct adviser *adviser, struct buffer 
               out);
 }
 
+/* Warm-up steps are not examined, so only a usual warm-up is taken on trust. */
+static void slow_start(const struct adviser *adviser, struct buffer *out)
+{
+    const struct step_model *model = adviser->model;
+    int64_t count = 0, extra_ns = 0;
+
+    for (size_t i = 0; i < model->first_steady; i++) {
+        struct job_step step = model_step(model, i);
+
+        count += step.warm_up;
+        extra_ns += step.warm_up ? step.duration_ns - model->step_ns : 0;
+    }
+    if (!count || !matters(adviser, extra_ns / (int64_t)model->steps->count) ||
+        (count <= USUAL_WARM_UP_STEPS && model_step(model, 0).number < MAX_WARM_UP_STEPS))
+        return;
+    buffer_printf(out,
+                  "its start took %s longer than later steps, which may be warm-up, the "
+                  "profiler's doing or a fault. To examine the steps that 'collector steps' marks "
+                  "as warm-up, select them with --steps.",
+                  text_duration((double)extra_ns).text);
+}
+
+bool blind_spots_lack_ranks(const struct step_model *model)
+{
+    for (size_t i = 0; i < model->rank_count; i++) {
+        if (is_absent(model, i))
+            return true;
+    }
+    return false;
+}
+
 bool blind_spots_describe(const struct adviser *adviser, struct buffer *out)
 {
     /* Each may be the reason for those after it, so only the first is described. */
@@ -252,6 +291,7 @@ bool blind_spots_describe(const struct adviser *adviser, struct buffer *out)
         only_host_events,
         no_transfers,
         unmatched_transfers,
+        slow_start,
         unexplained_waits,
         unexplained_idling,
         unexplained_slow_steps,

@@ -10,4 +10,7 @@
  */
 bool blind_spots_describe(const struct adviser *adviser, struct buffer *out);
 
+/* Whether some of the job's ranks are not in the trace, or were not selected. */
+bool blind_spots_lack_ranks(const struct step_model *model);
+
 #endif

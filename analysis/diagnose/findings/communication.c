@@ -1,6 +1,7 @@
 /* Reports communication that no compute overlaps. Small transfers, remote fetches and all other
  * transfers each have their own finding, since each has its own remedy. */
 #include "analysis/diagnose/findings/adviser.h"
+#include "analysis/diagnose/findings/blind_spots.h"
 
 /* How many small transfers a rank must have: in a step, or in a trace that has no steps. */
 #define MANY_SMALL_IN_STEP 50
@@ -74,7 +75,7 @@ static enum op heaviest_op(const struct step_model *model, const struct rank_mod
     return heaviest;
 }
 
-/* Unmatched transfers cannot be replayed, and their waiting looks like transfer. */
+/* Where partners are unmatched or absent, waiting for them looks like transfer. */
 static void add_unmatched(struct adviser *adviser, int64_t exposed_ns)
 {
     struct perf_finding *finding = finding_add(
@@ -89,6 +90,20 @@ static void add_unmatched(struct adviser *adviser, int64_t exposed_ns)
                   text_duration((double)exposed_ns).text, adviser->per_step);
 }
 
+/* Returns the time in which the ranks only communicated because the host had launched no kernel, if
+ * a finding has that time already. */
+static int64_t waiting_for_host(const struct adviser *adviser)
+{
+    if (!adviser->model->has_launches || (!adviser_has_finding(adviser, "host_bound") &&
+                                          !adviser_has_finding(adviser, "launch_bound")))
+        return 0;
+    int64_t gaps_ns =
+        adviser_mean(adviser, PART_HOST).ns + adviser_mean(adviser, PART_LAUNCH_GAP).ns;
+
+    return MAX(gaps_ns - adviser_mean(adviser, PART_IDLE).ns, 0) +
+           adviser_mean(adviser, PART_STARVED).ns;
+}
+
 void find_exposed_communication(struct adviser *adviser)
 {
     const struct step_model *model = adviser->model;
@@ -96,13 +111,14 @@ void find_exposed_communication(struct adviser *adviser)
 
     if (overlap_is_unknown(model) || exposed.worst_rank == UNKNOWN)
         return;
-    if (!model->transfers->count || adviser_mean(adviser, PART_UNMATCHED).ns > exposed.ns / 2) {
+    if (!model->transfers->count || blind_spots_lack_ranks(model) ||
+        adviser_mean(adviser, PART_UNMATCHED).ns > exposed.ns / 2) {
         add_unmatched(adviser, exposed.ns);
         return;
     }
     unsigned transfers = INSTANT_OTHERS | (many_small(model) ? 0 : INSTANT_SMALL);
     /* It can exceed the exposed time, since other ranks wait for a transfer too. */
-    int64_t saving_ns = saving_without(adviser, transfers);
+    int64_t saving_ns = saving_without(adviser, transfers) - waiting_for_host(adviser);
     int64_t compute_ns = adviser_mean(adviser, PART_COMPUTE).ns;
 
     /* What a mended link would leave is a guess. And without a GPU, a transfer's time includes the

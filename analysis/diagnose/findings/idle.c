@@ -2,6 +2,7 @@
  *
  * Only time that all ranks have in the same step counts, so these findings name no rank. What one
  * rank has beyond that makes it a straggler, and what only some steps have is a stall. */
+#include <limits.h>
 #include <math.h>
 
 #include "analysis/diagnose/findings/adviser.h"
@@ -29,6 +30,10 @@
 /* A trace without steps may hold the job's start, so there the gaps must also be this short. */
 #define MAX_MEAN_GAP_NS 2000000
 
+/* Time that lies almost wholly in a few steps is said to lie in those. */
+#define MAX_LISTED_STEPS 16
+#define LISTED_SHARE 0.9
+
 #define LAUNCH_REMEDY                                                                           \
     "Launch fewer, larger kernels: use CUDA graphs, fused or compiled operations, or a larger " \
     "batch."
@@ -47,6 +52,13 @@ struct idle_time {
 /* The least time of any rank in one step, and how many ranks have the step. */
 struct step_least {
     int64_t ns, ranks;
+};
+
+/* The numbers of the few steps that hold some time, and its mean in them. */
+struct few_steps {
+    int numbers[MAX_LISTED_STEPS];
+    size_t count; /* 0 if the time is spread over many */
+    int64_t ns;
 };
 
 static bool is_about_some_steps(const struct perf_finding *finding)
@@ -118,8 +130,31 @@ static void take_rank(const struct idle_time *time, const struct rank_model *ran
     }
 }
 
-/* Averages over the steps that count, and that most ranks have. */
-static int64_t mean_of(const struct idle_time *time, struct paged_array *by_step)
+/* Finds the steps with over twice the mean, among those that `ranks` ranks have. */
+static struct few_steps find_few_steps(const struct idle_time *time, struct paged_array *by_step,
+                                       int64_t ranks, double sum_ns, double mean_ns)
+{
+    struct few_steps few = {0};
+
+    for (size_t i = 0; i < time->model->steps->count; i++) {
+        struct step_least least = *(const struct step_least *)paged_array_get(by_step, i);
+
+        if (least.ranks < ranks || (double)least.ns <= 2 * mean_ns || !step_counts(time, i))
+            continue;
+        if (few.count == MAX_LISTED_STEPS)
+            return (struct few_steps){0};
+        few.numbers[few.count++] = (int)MIN(model_step(time->model, i).number, INT_MAX);
+        few.ns += least.ns;
+    }
+    if (!few.count || (double)few.ns < LISTED_SHARE * sum_ns)
+        return (struct few_steps){0};
+    few.ns /= (int64_t)few.count;
+    return few;
+}
+
+/* Averages over the steps that count, and that most ranks have. `few` may be NULL. */
+static int64_t mean_of(const struct idle_time *time, struct paged_array *by_step,
+                       struct few_steps *few)
 {
     int64_t ranks = 0, steps = 0;
     double sum_ns = 0;
@@ -135,7 +170,23 @@ static int64_t mean_of(const struct idle_time *time, struct paged_array *by_step
         sum_ns += (double)MAX(least.ns, 0);
         steps++;
     }
-    return llround(sum_ns / (double)MAX(steps, 1));
+    double mean_ns = sum_ns / (double)MAX(steps, 1);
+
+    if (few)
+        *few = find_few_steps(time, by_step, ranks, sum_ns, mean_ns);
+    return llround(mean_ns);
+}
+
+/* Returns a stage's work, with as much of the part as communication hides. */
+static int64_t load_of(const struct step_model *model, int number, enum step_part part)
+{
+    const struct pipeline_stage *stage = &model->stages[number];
+
+    if (!stage->ranks.count)
+        return 0;
+    const int64_t *parts = model->ranks[stage->ranks.items[0]].parts;
+
+    return stage->work_ns + MAX(parts[part] - parts[PART_IDLE], 0);
 }
 
 /* Of a pipeline, one stage is enough to hold up the job: the first for input, and otherwise the one
@@ -145,7 +196,7 @@ static int choose_stage(const struct step_model *model, enum step_part part)
     int best = 0;
 
     for (int stage = 1; stage < model->stage_count && part != PART_INPUT; stage++) {
-        if (model->stages[stage].work_ns > model->stages[best].work_ns)
+        if (load_of(model, stage, part) > load_of(model, best, part))
             best = stage;
     }
     return best;
@@ -153,7 +204,8 @@ static int choose_stage(const struct step_model *model, enum step_part part)
 
 /* Returns the time per step that all ranks have. A rank without a GPU beside others with one does
  * not count. */
-static int64_t common_time(struct adviser *adviser, const struct idle_time *time)
+static int64_t common_time(struct adviser *adviser, const struct idle_time *time,
+                           struct few_steps *few)
 {
     struct step_model *model = adviser->model;
     bool on_gpus = has_kernels(model);
@@ -168,7 +220,7 @@ static int64_t common_time(struct adviser *adviser, const struct idle_time *time
         if (rank->active && rank->has_kernels == on_gpus && rank->stage == stage)
             take_rank(time, rank, by_step);
     }
-    int64_t ns = mean_of(time, by_step);
+    int64_t ns = mean_of(time, by_step, few);
 
     paged_array_destroy(by_step);
     return ns;
@@ -178,6 +230,7 @@ static int64_t common_time(struct adviser *adviser, const struct idle_time *time
 struct idle_cause {
     int64_t ns, start_ns;
     size_t gaps_per_step;
+    struct few_steps few;
     struct holder holder, python; /* the second is a function within the first */
 };
 
@@ -192,7 +245,8 @@ static bool find_cause(struct adviser *adviser, enum step_part part, struct idle
     /* Most jobs have none of a part, and need no walk over their steps for it. */
     if (worst == UNKNOWN || model->ranks[worst].parts[part] <= worth_ns / 2)
         return false;
-    *cause = (struct idle_cause){.ns = common_time(adviser, &time)};
+    *cause = (struct idle_cause){0};
+    cause->ns = common_time(adviser, &time, &cause->few);
     if (cause->ns <= worth_ns)
         return false;
     adviser->failed |=
@@ -232,9 +286,20 @@ static void begin_evidence(const struct adviser *adviser, enum step_part part, c
 }
 
 /* Completes a finding whose evidence has its first sentence. */
-static void add_holder(const struct adviser *adviser, const struct idle_cause *cause,
+static void add_holder(struct adviser *adviser, const struct idle_cause *cause,
                        struct perf_finding *finding)
 {
+    const struct few_steps *few = &cause->few;
+
+    for (size_t i = 0; i < few->count; i++)
+        adviser->failed |= !ARRAY_PUSH(finding->steps, few->numbers[i]);
+    if (few->count) {
+        finding->cost_in_step_ns = few->ns;
+        buffer_printf(&finding->evidence, " That is an average: it comes from %s in step%s ",
+                      text_duration((double)few->ns).text, text_plural((int64_t)few->count));
+        text_add_ranges(&finding->evidence, few->numbers, few->count);
+        buffer_add_char(&finding->evidence, '.');
+    }
     if (cause->start_ns != UNKNOWN)
         finding->start_ns = cause->start_ns;
     if (!cause->holder.name)
@@ -315,7 +380,7 @@ static void add_slow_launches(struct adviser *adviser, enum step_part part, cons
     struct idle_cause cause;
 
     time.with = PART_BIT(PART_LAUNCH_GAP) | PART_BIT(PART_STARVED);
-    int64_t ns = common_time(adviser, &time);
+    int64_t ns = common_time(adviser, &time, NULL);
     struct perf_finding *finding = finding_add(adviser, ns, UNKNOWN, LAUNCH_REMEDY);
 
     buffer_add_string(&finding->title, title);
@@ -424,15 +489,6 @@ void find_host_bound(struct adviser *adviser)
     add_holder(adviser, &cause, finding);
 }
 
-static bool has_finding(const struct adviser *adviser, const char *kind)
-{
-    for (size_t i = 0; i < adviser->findings.count; i++) {
-        if (!strcmp(adviser->findings.items[i].kind, kind))
-            return true;
-    }
-    return false;
-}
-
 /* Reports the idle time that the findings above do not explain. */
 void find_idle_gpu(struct adviser *adviser)
 {
@@ -441,11 +497,11 @@ void find_idle_gpu(struct adviser *adviser)
 
     time.without = PART_BIT(PART_PAGEABLE) | PART_BIT(PART_COPY) | PART_BIT(PART_INPUT) |
                    PART_BIT(PART_LAUNCH_GAP) | PART_BIT(PART_PAUSED);
-    if (has_finding(adviser, "host_bound") || find_slow_launches(adviser) != PART_COUNT)
+    if (adviser_has_finding(adviser, "host_bound") || find_slow_launches(adviser) != PART_COUNT)
         time.without |= PART_BIT(PART_HOST);
     else if (model->steady_steps < MIN_STEPS_FOR_EDGES)
         time.without |= PART_BIT(PART_EDGE);
-    int64_t idle_ns = has_kernels(model) ? common_time(adviser, &time) : 0;
+    int64_t idle_ns = has_kernels(model) ? common_time(adviser, &time, NULL) : 0;
 
     if (idle_ns <= model->step_ns / UNEXPLAINED_DIVISOR)
         return;
