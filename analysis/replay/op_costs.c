@@ -199,6 +199,12 @@ static double speed_of(const struct step_model *model, const struct what_if *cha
         if (anywhere || joins_hosts(model, transfer, *link))
             speed = fmax(speed, link->speed);
     }
+    const struct map_slot *of_group = change->group_speeds && is_collective(transfer)
+                                          ? map_find(change->group_speeds, transfer->group)
+                                          : NULL;
+
+    if (of_group)
+        speed = fmax(speed, (double)of_group->number / 1000);
     return speed > 0 ? speed : 1;
 }
 

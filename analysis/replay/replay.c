@@ -198,8 +198,8 @@ static bool changes_anything(const struct step_model *model, const struct what_i
 {
     bool any = change->even_stages || change->compute_speed > 0 || change->instant || change->ranks;
 
-    any |=
-        change->mended || change->even_batches || change->usual_transfers || change->without_idling;
+    any |= change->mended || change->even_batches || change->group_speeds ||
+           change->usual_transfers || change->without_idling;
     for (size_t i = 0; i < CHANGE_MAX_LINKS; i++)
         any |= change->links[i].speed > 0;
     return any || (change->fixed && memchr(change->fixed, true, model->rank_count));

@@ -40,9 +40,10 @@ struct what_if {
     bool without_idling;  /* removes the time that does not count as a stage's work */
     double compute_speed; /* a factor, or 0 */
     struct link_change links[CHANGE_MAX_LINKS];
-    unsigned instant;            /* INSTANT_* flags: these transfers take no time */
-    int64_t ranks;               /* scales the job to this many ranks, or 0 */
-    enum exchange_kind exchange; /* only with `ranks` */
+    const struct map *group_speeds; /* by group: its collectives' speed in thousandths; or NULL */
+    unsigned instant;               /* INSTANT_* flags: these transfers take no time */
+    int64_t ranks;                  /* scales the job to this many ranks, or 0 */
+    enum exchange_kind exchange;    /* only with `ranks` */
 };
 
 #endif

@@ -37,6 +37,9 @@
 #define MIN_SPLIT_RANKS 4
 #define SPLIT_SHARE 0.4
 
+/* The ranks that are faster than the rest set the measure if they are an eighth of their peers. */
+#define FAST_DIVISOR 8
+
 /* With this share of a fault's delays, a rank is the one to fix. */
 #define OWNER_SHARE 0.8
 
@@ -44,6 +47,7 @@
 struct suspect {
     size_t rank;
     int64_t most_ns, change_ns; /* its largest excess, and the mean change between steps */
+    int64_t least_ns;           /* its lowest excess */
     struct series_shift shift;
     int64_t spikes;
     double spike_ns;
@@ -66,6 +70,7 @@ struct fault_search {
     int64_t *noise_ns;        /* by set: of its ranks' excess */
     int64_t *total_ns;        /* by set: its WORK_TOTAL before any slowdown */
     struct host_tally *hosts; /* by host */
+    bool has_fast_ranks;      /* a few ranks set the measure for this kind of work */
 };
 
 /* Returns the number of a new fault, or 0 when out of memory. */
@@ -187,11 +192,11 @@ static void measure_rank(struct fault_search *search, struct suspect *suspect)
     double changes_ns = 0, steps = 0;
     int64_t last_ns = 0;
 
-    WORK_EACH(cell, search->table, suspect->rank)
-    {
+    WORK_EACH (cell, search->table, suspect->rank) {
         int64_t ns = cell.over_ns[search->kind];
 
         suspect->most_ns = MAX(suspect->most_ns, ns);
+        suspect->least_ns = MIN(suspect->least_ns, ns);
         if (!cell.is_steady)
             continue;
         changes_ns += steps++ ? fabs((double)(ns - last_ns)) : 0;
@@ -217,6 +222,36 @@ static void measure_ranks(struct fault_search *search)
     }
 }
 
+/* If most of a set is slow, its median is slow too. This finds the ranks that are steadily faster,
+ * and makes them the measure if they are enough. Returns whether it did so for any set. */
+static bool compare_with_fastest(struct fault_search *search)
+{
+    int64_t least_ns =
+        part_of_step(search, search->kind == WORK_HOST ? NOISY_DIVISOR : SPIKE_DIVISOR);
+    struct rank_list fast = {0};
+    bool any = false;
+
+    for (size_t set = 0; set < search->table->sets.count; set++) {
+        const struct rank_list *ranks = &search->table->sets.items[set];
+
+        fast.count = 0;
+        for (const int *rank = ranks->items; rank < ARRAY_END(*ranks); rank++) {
+            struct series series = {search->table, search->kind, .owner = (size_t)*rank,
+                                    .is_negated = true};
+
+            if (search->suspects[*rank].least_ns < -least_ns &&
+                series_find_shift(&series, least_ns, search->noise_ns[set]).level_ns)
+                search->faults->failed |= !ARRAY_PUSH(fast, *rank);
+        }
+        if (fast.count && fast.count * FAST_DIVISOR >= ranks->count) {
+            work_compare_with(&search->faults->work, set, search->kind, &fast);
+            any = true;
+        }
+    }
+    free(fast.items);
+    return any;
+}
+
 /* Blames a rank that is slow for many steps in a row, and otherwise counts its single delays. */
 static void examine_rank(struct fault_search *search, struct suspect *suspect)
 {
@@ -233,8 +268,7 @@ static void examine_rank(struct fault_search *search, struct suspect *suspect)
     suspect->is_blamed = suspect->shift.level_ns;
     if (suspect->is_blamed)
         return;
-    WORK_EACH(cell, search->table, suspect->rank)
-    {
+    WORK_EACH (cell, search->table, suspect->rank) {
         if (is_own_spike(search, &cell)) {
             suspect->spikes++;
             suspect->spike_ns += (double)cell.over_ns[search->kind];
@@ -341,8 +375,9 @@ static uint32_t fault_for(struct fault_search *search, const struct suspect *sus
     return tally->fault;
 }
 
-/* Whether the blamed ranks are too many to be at fault: nearly half of their sets, on several
- * hosts. They may be pipeline stages that the trace does not show, or GPUs of another kind. */
+/* Whether the blamed ranks are too many to be at fault: all but the fast ones, or nearly half of
+ * their sets on several hosts. They may be pipeline stages that the trace does not show, or GPUs of
+ * another kind. */
 static bool is_split(const struct fault_search *search)
 {
     size_t blamed = 0, ranks = 0;
@@ -361,8 +396,22 @@ static bool is_split(const struct fault_search *search)
         }
         ranks += blamed > before ? members->count : 0;
     }
+    if (search->has_fast_ranks)
+        return true;
     return blamed >= MIN_SPLIT_RANKS && (double)blamed >= SPLIT_SHARE * (double)ranks &&
            !is_one_host;
+}
+
+/* Returns the median shift of the blamed ranks. */
+static int64_t median_level_ns(const struct fault_search *search)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < search->model->rank_count; i++) {
+        if (search->suspects[i].is_blamed)
+            search->scratch[count++] = search->suspects[i].shift.level_ns;
+    }
+    return median_of(search->scratch, count);
 }
 
 static void add_stragglers(struct fault_search *search)
@@ -370,24 +419,26 @@ static void add_stragglers(struct fault_search *search)
     const struct step_model *model = search->model;
 
     uint32_t split = is_split(search) ? add_fault(search, FAULT_SPLIT, false) : 0;
+    /* A rank that is far slower even than the slow part has a fault of its own. */
+    int64_t own_ns = split ? 2 * median_level_ns(search) : -1;
 
     memset(search->hosts, 0, model->report->trace.hosts.count * sizeof(*search->hosts));
     for (size_t i = 0; i < model->rank_count; i++) {
         if (host_of(search, i) < 0)
             continue;
         search->hosts[host_of(search, i)].ranks += model->ranks[i].active;
-        search->hosts[host_of(search, i)].blamed += search->suspects[i].is_blamed;
+        search->hosts[host_of(search, i)].blamed +=
+            search->suspects[i].is_blamed && search->suspects[i].shift.level_ns > own_ns;
     }
     for (size_t i = 0; i < model->rank_count; i++) {
         const struct suspect *suspect = &search->suspects[i];
 
         if (!suspect->is_blamed)
             continue;
-        uint32_t fault = split ? split : fault_for(search, suspect);
+        uint32_t fault = suspect->shift.level_ns > own_ns ? fault_for(search, suspect) : split;
 
         widen(search, fault, suspect->shift);
-        WORK_EACH(cell, search->table, i)
-        {
+        WORK_EACH (cell, search->table, i) {
             bool is_shifted = cell.is_steady && window_holds(suspect->shift.window, cell.step);
 
             if (suspect->shift.level_ns ? is_shifted : is_own_spike(search, &cell))
@@ -406,8 +457,7 @@ static void add_moving(struct fault_search *search)
         if (search->suspects[i].is_blamed || search->suspects[i].most_ns <= least_ns ||
             !search->model->ranks[i].operations)
             continue;
-        WORK_EACH(cell, search->table, i)
-        {
+        WORK_EACH (cell, search->table, i) {
             if (cell.is_steady && cell.over_ns[search->kind] > least_ns)
                 add_delay(search, fault, &cell, cell.over_ns[search->kind]);
         }
@@ -478,8 +528,7 @@ static void add_common(struct fault_search *search)
             continue;
         widen(search, slowdown, course.shift);
         for (size_t i = 0; i < ranks->count; i++) {
-            WORK_EACH(cell, search->table, (size_t)ranks->items[i])
-            {
+            WORK_EACH (cell, search->table, (size_t)ranks->items[i]) {
                 int64_t ns = common_delay_ns(search, &course, cell.step, &is_stall);
 
                 add_delay(search, is_stall ? stall : slowdown, &cell, ns);
@@ -493,8 +542,7 @@ static double add_pauses_of(struct fault_search *search, uint32_t fault, size_t 
 {
     double sum_ns = 0;
 
-    WORK_EACH(cell, search->table, rank)
-    {
+    WORK_EACH (cell, search->table, rank) {
         if (cell.over_ns[search->kind] > part_of_step(search, SHIFT_DIVISOR)) {
             add_delay(search, fault, &cell, cell.over_ns[search->kind]);
             sum_ns += (double)cell.over_ns[search->kind];
@@ -550,6 +598,9 @@ static void search_kinds(struct fault_search *search)
         if (!has_work(model, search->kind))
             continue;
         measure_ranks(search);
+        search->has_fast_ranks = has_course && compare_with_fastest(search);
+        if (search->has_fast_ranks)
+            measure_ranks(search);
         for (size_t i = 0; i < model->rank_count; i++)
             examine_rank(search, &search->suspects[i]);
         blame_spikes(search);

@@ -89,6 +89,9 @@ void fault_timing_find(struct faults *faults, struct fault *fault)
     struct fault_timing *timing = &fault->timing;
     double least_ns = sum_up(faults, fault) / HIT_DIVISOR;
 
+    if (fault_moves(fault))
+        least_ns = 0;
+
     for (size_t i = model->first_steady; i < model->steps->count; i++) {
         struct job_step step = model_step(model, i);
         bool is_hit = (double)fault_longest_ns(faults, fault, i) > least_ns;

@@ -240,17 +240,50 @@ static void price(struct faults *faults, struct replay *replay, struct fault *fa
     alone[fault->number] = faults->listed[fault->number] = false;
     int64_t last_ns = replay_predict(replay, all) - all_ns;
 
+    /* A heavy stage can hide a fault in another one. */
+    if (faults->work.model->stage_count > 1 &&
+        (double)MAX(first_ns, last_ns) < WORTH_ON_HOST * (double)faults->work.model->step_ns) {
+        struct what_if even = *all;
+
+        even.even_stages = true;
+        last_ns = replay_predict(replay, &even);
+        faults->listed[fault->number] = true;
+        last_ns -= replay_predict(replay, &even);
+    }
     faults->listed[fault->number] = true;
     fault->is_hidden = first_ns < last_ns / 2;
     set_cost(faults, fault, (double)MAX(first_ns, last_ns));
 }
 
+/* Measures the stages without the listed faults, so that those do not make a stage seem heavy. */
+static void measure_stages(struct faults *faults)
+{
+    struct step_model *model = faults->work.model;
+    int64_t *delays_ns = calloc(model->rank_count + 1, sizeof(*delays_ns));
+
+    for (size_t i = 0; delays_ns && i < model->rank_count; i++) {
+        WORK_EACH (cell, &faults->work, i) {
+            const struct step_delays *step = delays_in(&faults->delays, i, cell.at);
+            int64_t ns = delays_sum(step, faults->listed, SIDE_COMPUTE);
+
+            if (stages_count_idle(&model->ranks[i]))
+                ns += delays_sum(step, faults->listed, SIDE_IDLE);
+            if (cell.is_steady)
+                delays_ns[i] += ns / (int64_t)model->ranks[i].steady_steps;
+        }
+    }
+    faults->failed |= !delays_ns || !stages_measure(model, delays_ns);
+    free(delays_ns);
+}
+
 static void price_all(struct faults *faults, struct replay *replay)
 {
     bool *alone = calloc(faults->list.count + 1, sizeof(*alone));
-    bool is_only = fix_listed(faults) == 1;
+    bool is_only = fix_listed(faults) == 1 && faults->work.model->stage_count == 1;
     struct what_if all = faults->all_fixed;
 
+    if (faults->work.model->stage_count > 1)
+        measure_stages(faults);
     /* Even batches would remove the other faults too. */
     all.even_batches = false;
     int64_t all_ns = replay_predict(replay, &all);
@@ -275,28 +308,6 @@ static void price_all(struct faults *faults, struct replay *replay)
     for (struct fault *fault = faults->list.items; fault < ARRAY_END(faults->list); fault++)
         fault->is_listed &= !are_many || all_share > WORTH_SHARE;
     free(alone);
-}
-
-/* Measures the stages without the listed faults, so that those do not make a stage seem heavy. */
-static void measure_stages(struct faults *faults)
-{
-    struct step_model *model = faults->work.model;
-    int64_t *delays_ns = calloc(model->rank_count + 1, sizeof(*delays_ns));
-
-    for (size_t i = 0; delays_ns && i < model->rank_count; i++) {
-        WORK_EACH(cell, &faults->work, i)
-        {
-            const struct step_delays *step = delays_in(&faults->delays, i, cell.at);
-            int64_t ns = delays_sum(step, faults->listed, SIDE_COMPUTE);
-
-            if (stages_count_idle(&model->ranks[i]))
-                ns += delays_sum(step, faults->listed, SIDE_IDLE);
-            if (cell.is_steady)
-                delays_ns[i] += ns / (int64_t)model->ranks[i].steady_steps;
-        }
-    }
-    faults->failed |= !delays_ns || !stages_measure(model, delays_ns);
-    free(delays_ns);
 }
 
 static int prepare(struct faults *faults, struct step_model *model, struct error *err)
@@ -336,7 +347,7 @@ int faults_find(struct faults *faults, struct step_model *model, struct replay *
         price_all(faults, replay);
     }
     fix_listed(faults);
-    if (faults->all_fixed.mended && model->stage_count > 1)
+    if (faults->examined_count && model->stage_count > 1)
         measure_stages(faults);
     return rc == 0 && faults->failed ? error_no_memory(err) : rc;
 }

@@ -230,18 +230,23 @@ static bool close_slice(const struct place_sweep *sweep, const struct open_slice
     const struct rank_model *rank = &sweep->model->ranks[sweep->rank];
     struct place_time time = {slice->record.place, sweep->rank, .is_in_input = slice->is_in_input};
     int64_t length_ns = slice->end_ns - slice->start_ns, ns = length_ns;
-    size_t begun = steps_begun_by(sweep->model, sweep->rank, slice->start_ns);
+    int64_t start_ns = slice->start_ns;
 
     if (slice->record.busy_ns != UNKNOWN) {
         ns = length_ns = MIN(slice->record.busy_ns, length_ns);
     } else if (time.place.work != WORK_KERNELS) {
         ns -= covered_by(cover_for(sweep, time.place), slice->end_ns) - slice->covered_ns;
         length_ns -= covered_by(&sweep->blocked, slice->end_ns) - slice->blocked_ns;
+        /* The GPU idles only once it has run out of the work that was queued before. */
+        if (rank->has_kernels && ns > 0)
+            start_ns = slice->end_ns - ns;
     }
+    size_t begun = steps_begun_by(sweep->model, sweep->rank, start_ns);
+
     for (time.at = begun ? begun - 1 : 0; time.at < rank->steps.count; time.at++) {
         struct rank_step step = model_rank_step(sweep->model, rank, time.at);
-        int64_t overlap_ns = MIN(step.end_ns, slice->end_ns) - MAX(step.start_ns, slice->start_ns);
-        double share = (double)overlap_ns / (double)(slice->end_ns - slice->start_ns);
+        int64_t overlap_ns = MIN(step.end_ns, slice->end_ns) - MAX(step.start_ns, start_ns);
+        double share = (double)overlap_ns / (double)(slice->end_ns - start_ns);
 
         time.ns = llround(share * (double)ns);
         time.length_ns = llround(share * (double)length_ns);

@@ -19,6 +19,9 @@
 #define WHOLE_RUN_ERRORS 5
 #define PART_ERRORS 8
 
+/* So few ranks are compared with the fastest of them, which then seems to have no noise. */
+#define FEW_PEERS 3
+
 /* Steps at an end of the run belong to a shift unless they are this many standard errors below. */
 #define EDGE_ERRORS 4
 
@@ -50,6 +53,7 @@ static bool read_value(struct series_walk *walk, size_t at)
         return false;
     walk->step = cell.step;
     walk->ns = cell.over_ns[series->kind] - series->base_ns;
+    walk->ns = series->is_negated ? -walk->ns : walk->ns;
     return cell.is_steady;
 }
 
@@ -145,6 +149,16 @@ static bool is_lower(const struct series *series, struct step_window window,
                EDGE_ERRORS * (double)shift.noise_ns;
 }
 
+/* A slower rank also varies more. What chance could do shows in its peers, if it has enough. */
+static int64_t noise_of(const struct series *series, int64_t own_ns, int64_t peers_ns)
+{
+    const struct work_table *table = series->table;
+
+    if (series->is_of_set || table->sets.items[table->set_of[series->owner]].count <= FEW_PEERS)
+        return MAX(own_ns, peers_ns);
+    return CLAMP(own_ns, peers_ns, peers_ns + peers_ns / 2);
+}
+
 struct series_shift series_find_shift(const struct series *series, int64_t least_ns,
                                       int64_t noise_ns)
 {
@@ -167,7 +181,8 @@ struct series_shift series_find_shift(const struct series *series, int64_t least
     level = series_measure(series, window);
     double errors =
         window.end - window.first < all.end - all.first ? PART_ERRORS : WHOLE_RUN_ERRORS;
-    double error_ns = (double)MAX(level.noise_ns, noise_ns) / sqrt((double)MAX(level.steps, 1));
+    double error_ns =
+        (double)noise_of(series, level.noise_ns, noise_ns) / sqrt((double)MAX(level.steps, 1));
 
     if (run.lead < MAX(needed, (int64_t)level.steps / 3) || level.median_ns <= least_ns ||
         (double)level.median_ns <= errors * error_ns)

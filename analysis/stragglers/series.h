@@ -12,6 +12,7 @@ struct series {
     bool is_of_set;
     size_t owner;    /* the rank or the set */
     int64_t base_ns; /* is subtracted from every value */
+    bool is_negated; /* of a rank: its values are how much less it has than its peers */
 };
 
 /* The job's steps from `first` to before `end`. */

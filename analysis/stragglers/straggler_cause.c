@@ -181,8 +181,7 @@ static double slow_transfers_ns(const struct work_table *table, size_t rank)
 {
     double steps = 0, slow_steps = 0, sum_ns = 0;
 
-    WORK_EACH(cell, table, rank)
-    {
+    WORK_EACH (cell, table, rank) {
         if (!cell.is_steady)
             continue;
         steps++;

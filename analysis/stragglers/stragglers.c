@@ -211,8 +211,7 @@ static bool add_moving(struct straggler_search *search, const struct fault *faul
     struct straggler row = {.rank = rank, .span_ns = steady_span_ns(search->model)};
     int64_t worst_ns = 0;
 
-    WORK_EACH(cell, &faults->work, rank)
-    {
+    WORK_EACH (cell, &faults->work, rank) {
         int64_t ns = cell.over_ns[fault->work];
 
         if (ns <= 0 || ns != fault_longest_ns(faults, fault, cell.step))

@@ -152,6 +152,22 @@ void work_compare(struct work_table *table)
     }
 }
 
+void work_compare_with(struct work_table *table, size_t set, enum work_kind kind,
+                       const struct rank_list *ranks)
+{
+    size_t steps = table->model->steps->count, passed[MAX_SAMPLED_RANKS] = {0};
+
+    for (size_t step = table->model->first_steady; step < steps; step++) {
+        struct usual_work theirs = compare_step(table, ranks, step, passed);
+        struct usual_work *usual = paged_array_change(table->usual, set * steps + step);
+
+        if (!theirs.is_known)
+            continue;
+        usual->ns[WORK_TOTAL] += theirs.ns[kind] - usual->ns[kind];
+        usual->ns[kind] = theirs.ns[kind];
+    }
+}
+
 /* Returns how much earlier a rank's trace begins than its peers', or how much later it ends. Nobody
  * waited for the work in that time. */
 static int64_t overhang_ns(const struct step_model *model, const struct rank_step *step,

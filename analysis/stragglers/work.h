@@ -60,6 +60,10 @@ void work_free(struct work_table *table);
 /* Finds what is usual, once the caller has filled in the pauses. */
 void work_compare(struct work_table *table);
 
+/* Takes what is usual for one kind of a set's work from these of its ranks alone. */
+void work_compare_with(struct work_table *table, size_t set, enum work_kind kind,
+                       const struct rank_list *ranks);
+
 /* Reads one of a rank's steps. Returns false for those before the first steady step. */
 bool work_read(const struct work_table *table, size_t rank, size_t at, struct work_cell *cell);
 

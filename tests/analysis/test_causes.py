@@ -266,6 +266,44 @@ def test_half_of_a_job_is_too_many_ranks_to_blame(tmp_path):
     assert (blamed(answer), "ranks 4-7" in row["evidence"]) == (set(), True)
 
 
+@pytest.mark.parametrize(("first", "expected"), [(0, {}), (6, {"from_step": 6})])
+def test_a_slow_majority_is_neither_healthy_nor_a_slowdown_of_all(tmp_path, first, expected):
+    answer = report(
+        tmp_path, lambda step, rank: rank and step >= first and {"gpu": 30 * MS}, steps=12
+    )
+    row = only(answer["findings"])
+    assert (blamed(answer), "ranks 1-3" in row["evidence"], when(row)) == (set(), True, expected)
+
+
+def test_a_slow_rank_among_uneven_batches_is_named(tmp_path):
+    chance = random.Random(3)
+    work = [[chance.randrange(60 * MS) for _ in range(8)] for _ in range(24)]
+    answer = report(
+        tmp_path, lambda step, rank: {"gpu": work[step][rank] * (3 if rank == 4 else 1)}, ranks=8
+    )
+    assert blamed(answer) == {4}
+    assert {row["kind"] for row in answer["findings"]} == {"straggler", "uneven_batches"}
+
+
+def test_a_tensor_group_with_slow_transfers_is_a_slow_link_of_its_host(tmp_path):
+    class SlowGroup(Training):
+        def reduce(self, name, members, extra_ns=0):
+            super().reduce(name, members, 20 * MS * (members == [2, 3]))
+
+    job = SlowGroup(lambda step, rank: None, ranks=8, steps=8, tensor=2, per_host=2)
+    row = only(ask("advise", job.save(tmp_path))["findings"])
+    assert (row["kind"], row["rank"], row["host"]) == ("slow_link", None, "n1")
+    assert row["saving_ns"] == pytest.approx(60 * MS, rel=0.01)
+
+
+def test_a_pause_of_a_host_that_runs_ahead_costs_only_the_gpus_idle_time(tmp_path):
+    job = Training(lambda step, rank: step % 8 == 4 and {"torch.save": 400 * MS})
+    for event in (event for own in job.events for event in own if event["name"] == "torch.save"):
+        event |= span("user_annotation", "torch.save", event["ts"].ns - 200 * MS, 600 * MS)
+    row = only(ask("advise", job.save(tmp_path))["findings"])
+    assert (row["kind"], row["saving_ns"]) == ("checkpoint", pytest.approx(50 * MS, rel=0.02))
+
+
 def as_timeline(tmp_path, job, change):
     """The job's timeline, after `change` has edited its list of events."""
     path = tmp_path / "timeline.json"

@@ -79,6 +79,7 @@ struct adviser {
     /* Faults are slow links, and those of stragglers/faults.h. Other savings are best measured from
      * the job with all faults fixed, so that they do not count a fault's cost too. */
     struct slow_hosts slow_hosts; /* borrowed */
+    struct map group_speeds;      /* for all_fixed */
     struct what_if all_fixed;
     int64_t all_fixed_ns; /* a step of that job */
 
@@ -105,6 +106,9 @@ struct perf_finding *finding_add(struct adviser *adviser, int64_t saving_ns, int
  * after all the others. */
 void finding_weigh_fault(struct adviser *adviser, struct perf_finding *finding,
                          const struct what_if *only_this, const struct what_if *all_but_this);
+
+/* Adds a finding if some groups' collectives are far slower than those of their sister groups. */
+void slow_group_find(struct adviser *adviser);
 
 /* Returns the better path that a host did not take, or NULL. */
 const struct unused_path *network_path_of(const struct report *report, int host);

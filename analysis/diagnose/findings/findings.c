@@ -137,6 +137,7 @@ bool findings_add_to_report(struct step_model *model, struct replay *replay,
     out->failed |= verdict.failed;
     buffer_free(&verdict);
     free_finding(&adviser.dropped);
+    map_free(&adviser.group_speeds);
     free(adviser.findings.items);
     return !adviser.failed;
 }

@@ -9,7 +9,10 @@ static void add_pause(struct adviser *adviser, const struct fault *fault, const 
 
     fault_finding_add_who(model, fault, &finding->title);
     buffer_printf(&finding->title, " pauses for %s", what);
-    buffer_printf(&finding->evidence, "A step with such a pause spends %s",
+    buffer_printf(&finding->evidence,
+                  model->ranks[fault->ranks.items[0]].has_kernels
+                      ? "In a step with such a pause, the GPU is idle for %s"
+                      : "A step with such a pause spends %s",
                   text_duration(fault_delay_ns(fault)).text);
     straggler_add_place(&model->report->trace, &fault->place, &finding->evidence);
     if (model->active_ranks > 1) {

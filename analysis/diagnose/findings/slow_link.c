@@ -72,6 +72,8 @@ static void describe(const struct report *report, const struct slow_place *slow,
 
 void find_slow_link(struct adviser *adviser)
 {
+    if (!adviser->slow_hosts.count)
+        slow_group_find(adviser);
     for (size_t i = 0; i < MIN(adviser->slow_hosts.count, CHANGE_MAX_LINKS); i++) {
         struct what_if only = {.links = {adviser->all_fixed.links[i]}}, others = adviser->all_fixed;
         struct perf_finding *finding = finding_add(adviser, UNKNOWN, UNKNOWN, NULL);
