@@ -27,6 +27,9 @@
 #define HICCUP_STEPS 4
 #define MIN_STALL_NS 20000000
 
+/* A hiccup rarely falls in one rank's kernels, or in its wait for input. */
+#define RARE_HICCUP_NS 100000000
+
 /* It takes this many delays to say that they move between ranks. */
 #define MIN_MOVING_DELAYS 3
 
@@ -63,7 +66,8 @@ static bool may_be_noise(const struct faults *faults, const struct fault *fault)
         return fault->ranks.count < 2 || fault->timing.count < MIN_MOVING_DELAYS;
     if (fault->kind == FAULT_STRAGGLER)
         return fault->is_by_chance && !is_periodic &&
-               fault->total_ns < fmin(HICCUP_NS, HICCUP_STEPS * step_ns);
+               fault->total_ns < fmin(fault->work == WORK_HOST ? HICCUP_NS : RARE_HICCUP_NS,
+                                      HICCUP_STEPS * step_ns);
     if (fault->kind != FAULT_STALL)
         return false;
     /* A job may do more in some steps by design, as when it accumulates gradients. And inferred

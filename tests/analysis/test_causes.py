@@ -156,6 +156,13 @@ def test_a_slowdown_of_all_ranks_blames_nobody(tmp_path, place, where):
     assert (blamed(answer), row["saving_ns"]) == (set(), pytest.approx(18 * MS, rel=0.05))
 
 
+def test_a_short_wait_for_input_on_one_rank_is_no_hiccup(tmp_path):
+    answer = report(tmp_path, lambda step, rank: (step, rank) == (5, 3) and {"input": 200 * MS})
+    row = only(answer["findings"])
+    assert (row["rank"], row["steps"]) == (3, [5])
+    assert row["cost_in_step_ns"] == pytest.approx(200 * MS, rel=0.001)
+
+
 def test_frequent_stalls_are_not_taken_for_noise(tmp_path):
     row = only(report(tmp_path, lambda step, rank: step % 3 == 1 and {"": 90 * MS})["findings"])
     assert (row["kind"], row["every_steps"], row["saving_ns"]) == ("stall", 3, 30 * MS)
