@@ -36,7 +36,8 @@ bool model_init(struct step_model *model, struct report *report, const struct so
         paged_array_create(pager, percent, sizeof(struct rank_op), CHANNELS_IN_TURN);
     model->transfers =
         paged_array_create(pager, percent, sizeof(struct graph_transfer), CHANNELS_IN_TURN);
-    model->rank_steps = paged_array_create(pager, percent, sizeof(struct rank_step), cursors);
+    model->rank_steps =
+        paged_array_create(pager, MODEL_STEPS_PERCENT, sizeof(struct rank_step), cursors);
     model->points =
         paged_array_create(pager, MODEL_SORT_PERCENT, sizeof(struct rank_point), cursors);
     model->works = paged_array_create(pager, percent, sizeof(int64_t), cursors);

@@ -253,7 +253,8 @@ struct step_model {
 /* Shares of the memory for sorting. While the input is read and matched, those in use add up to
  * ANALYSIS_PERCENT. Afterwards the reader's share is free too. */
 #define MODEL_SPANS_PERCENT 6
-#define MODEL_SORT_PERCENT 4 /* for any one sort after the matching */
+#define MODEL_SORT_PERCENT 4   /* for any one sort after the matching */
+#define MODEL_STEPS_PERCENT 12 /* for rank_steps, which is filled after the matching too */
 #define MODEL_SMALL_PERCENT 1
 
 /* Building the model. The functions that return bool give false when out of memory. */
