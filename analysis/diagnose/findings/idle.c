@@ -372,6 +372,21 @@ static enum step_part find_slow_launches(struct adviser *adviser)
                : PART_HOST;
 }
 
+/* Returns the gaps per step of the stage's slowest host, which sets the pace. The others get ahead
+ * while they wait for it, and so have shorter gaps. */
+static int64_t slowest_hosts_gaps(const struct step_model *model, int stage)
+{
+    int64_t most_ns = 0;
+
+    for (struct rank_model *rank = model->ranks; rank < model->ranks + model->rank_count; rank++) {
+        const int64_t *parts = rank->parts;
+
+        if (rank->active && rank->stage == stage)
+            most_ns = MAX(most_ns, parts[PART_HOST] + parts[PART_LAUNCH_GAP] + parts[PART_STARVED]);
+    }
+    return most_ns;
+}
+
 /* Adds one finding for the gaps of both lengths. A transfer may fill a gap without being its cause.
  */
 static void add_slow_launches(struct adviser *adviser, enum step_part part, const char *title)
@@ -381,7 +396,12 @@ static void add_slow_launches(struct adviser *adviser, enum step_part part, cons
 
     time.with = PART_BIT(PART_LAUNCH_GAP) | PART_BIT(PART_STARVED);
     int64_t ns = common_time(adviser, &time, NULL);
-    struct perf_finding *finding = finding_add(adviser, ns, UNKNOWN, LAUNCH_REMEDY);
+    /* A fault's finding has the gaps of the ranks or steps that stand out. */
+    bool has_faults = adviser->all_fixed_ns < adviser->model->step_ns;
+    int64_t saving_ns =
+        has_faults ? ns
+                   : slowest_hosts_gaps(adviser->model, choose_stage(adviser->model, PART_HOST));
+    struct perf_finding *finding = finding_add(adviser, saving_ns, UNKNOWN, LAUNCH_REMEDY);
 
     buffer_add_string(&finding->title, title);
     begin_evidence(adviser, part, "computes nothing", ns, &finding->evidence);
