@@ -221,18 +221,18 @@ def test_waiting_for_an_absent_rank_is_not_called_transfer(tmp_path):
 
 
 def test_the_slowest_of_slow_hosts_sets_the_saving(tmp_path):
-    """Ten kernels of 5 ms follow gaps of 4.8 ms on one rank, and 5 ms on the other."""
+    """Ten kernels of 5 ms have gaps of 4.8 ms between them on one rank, and 5 ms on the other."""
     for rank, gap in enumerate((4800 * US, 5 * MS)):
         events = []
         for step in range(6):
-            now = start = step * 101 * MS
-            events += [span("user_annotation", f"ProfilerStep#{step}", start, 101 * MS)]
-            events += [span("user_annotation", "forward", start, 100 * MS)]
-            for number in range(20 * step + 1, 20 * step + 11):
-                events += [launch(now + gap - 2 * US, number)]
-                events += [kernel("gemm", now + gap, 5 * MS, number)]
-                now += gap + 5 * MS
-            events += [all_reduce(now, start + 101 * MS, 20 * step + 11, 2)]
+            now = start = step * 96 * MS
+            events += [span("user_annotation", f"ProfilerStep#{step}", start, 96 * MS)]
+            events += [span("user_annotation", "forward", start, 95 * MS)]
+            events += [kernel("gemm", now, 5 * MS, 20 * step + 1)]
+            for number in range(20 * step + 2, 20 * step + 11):
+                now += 5 * MS + gap
+                events += [launch(now - 2 * US, number), kernel("gemm", now, 5 * MS, number)]
+            events += [all_reduce(now + 5 * MS, start + 96 * MS, 20 * step + 11, 2)]
         save(tmp_path / f"{rank}.json", pytorch(events, rank, 2, host_name="gpu1"))
     row = only(report_of(tmp_path)["findings"])
-    assert (row["kind"], row["saving_ns"]) == ("host_bound", 50 * MS)
+    assert (row["kind"], row["saving_ns"]) == ("host_bound", 45 * MS)
