@@ -146,7 +146,7 @@ void summary_add_warnings(const struct report *report, const struct summary_cont
     }
     if (!trace->capture &&
         name_ranks(trace, is_running, "the trace stops before the end of ", &line)) {
-        buffer_add_string(&line, ": the job was still running, or the rest is missing");
+        buffer_add_string(&line, ": the job was still running, or the trace was cut");
         end_line(WARNING, &line, out);
     }
     if (name_ranks(trace, has_lost_events, "events were lost on ", &line)) {
