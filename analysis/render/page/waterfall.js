@@ -8,7 +8,6 @@ const WATERFALL_STYLES = {
     waiting: "wait",
     input: "input",
     copies: "idle",
-    unrecorded: "idle",
     launches: "idle",
     pauses: "pause",
     unrecorded: "unknown",
