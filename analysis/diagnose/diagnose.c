@@ -289,8 +289,8 @@ static int build(struct diagnosis *diag, struct error *err)
     if (!model->step_source)
         report_add_missing(
             model->report,
-            "No steps were found, so the whole trace is treated as one. Put a range named "
-            "'step' around each step, or name yours with --step.");
+            "No steps were found, so all of a rank's activity is treated as one. Put a range "
+            "named 'step' around each step, or name yours with --step.");
     if (rc == 0)
         trimmed_explain(model);
     if (model->has_gpu_gaps)

@@ -149,6 +149,7 @@ int activity_add_event(struct step_model *model, const struct event *event, bool
     enum span_kind span = span_of(trace, event, loads_data);
 
     rank->uses_gpu |= event_is_cuda_call(event) || event_is_on_gpu(event) || event_is_nccl(event);
+    model->is_horovod |= event->category == CATEGORY_HOROVOD;
     int rc = add_host_work(model, number, event, err);
 
     if (rc < 0 || (span == SPAN_COUNT && event->category != CATEGORY_USER_ANNOTATION))

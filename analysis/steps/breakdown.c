@@ -354,9 +354,12 @@ static void add_starved(struct breakdown_sweep *sweep)
     int64_t gap_ns = MIN(sweep->unneeded_ns, sweep->now_ns - sweep->step.start_ns);
 
     sweep->step.parts[PART_STARVED] += sweep->uncovered_ns - gap_ns;
-    if (gap_ns > 0)
-        add_gap(sweep, gap_ns > MAX_LAUNCH_GAP_NS ? PART_HOST : PART_LAUNCH_GAP,
-                sweep->now_ns - gap_ns, sweep->now_ns);
+    if (gap_ns > MAX_LAUNCH_GAP_NS) {
+        add_gap(sweep, PART_HOST, sweep->now_ns - gap_ns, sweep->now_ns);
+    } else if (gap_ns > 0) {
+        add_gap(sweep, PART_LAUNCH_GAP, sweep->now_ns - gap_ns, sweep->now_ns);
+        sweep->step.parts[PART_HIDDEN_GAP] += gap_ns;
+    }
 }
 
 /* Judges the gap before a kernel that starts now, and whose launch call returned at launched_ns. It

@@ -109,11 +109,14 @@ void holders_destroy(struct holders *holders)
 
 static bool may_hold(const struct trace *trace, const struct event *event)
 {
+    if (event->category == CATEGORY_GPU_MEMCPY)
+        return true;
+    if (event->end_ns - event->start_ns < HOLDERS_MIN_NS)
+        return false;
     if (event->category == CATEGORY_PYTHON_SAMPLE)
         return fields_has(&event->fields, FIELD_MAIN_THREAD);
-    return event->category == CATEGORY_GPU_MEMCPY ||
-           (event_op(event) == OP_NONE && event->category != CATEGORY_MPI &&
-            slices_is_on_host(trace, event));
+    return event_op(event) == OP_NONE && event->category != CATEGORY_MPI &&
+           slices_is_on_host(trace, event);
 }
 
 void holders_add_event(struct step_model *model, const struct event *event)
@@ -125,7 +128,7 @@ void holders_add_event(struct step_model *model, const struct event *event)
         return;
     if (event_is_cuda_call(event))
         trace->failed |= !map_insert(&holders->launching, event->track);
-    if (event->end_ns - event->start_ns < HOLDERS_MIN_NS || !may_hold(trace, event))
+    if (!may_hold(trace, event))
         return;
     const char *path = slices_module_path(&holders->args, event);
     uint32_t name = path ? string_table_add_string(&trace->names, path) : event->name;
@@ -155,6 +158,9 @@ static size_t choose_rank(const struct step_model *model, enum step_part part, i
         size_t rank = model->report->trace.tracks.items[slice->track].rank;
         int64_t ns = model->ranks[rank].parts[part];
 
+        if (slice->category == CATEGORY_GPU_MEMCPY && part != PART_COPY &&
+            slice->end_ns - slice->start_ns < HOLDERS_MIN_NS)
+            continue;
         if (ns && model->ranks[rank].stage == stage &&
             (best == SIZE_MAX || ns < model->ranks[best].parts[part] ||
              (ns == model->ranks[best].parts[part] && rank < best)))

@@ -9,7 +9,7 @@
 
 #include "analysis/steps/model.h"
 
-/* A shorter slice is not looked at. */
+/* A shorter slice is not looked at, unless it is a copy on the GPU. */
 #define HOLDERS_MIN_NS 250000
 
 /* Returns NULL when out of memory. */

@@ -98,6 +98,7 @@ enum step_part {
     PART_HOST,                 /* in a long gap, for which no other part accounts */
     PART_EDGE,                 /* in such a gap before the first kernel or after the last */
     PART_STARVED,              /* only communicating, while the next kernel is not yet launched */
+    PART_HIDDEN_GAP,           /* the part of PART_LAUNCH_GAP that a running transfer fills */
     PART_PAUSED,               /* idle during garbage collection or a checkpoint */
     PART_COUNT,
 };
@@ -233,6 +234,7 @@ struct step_model {
 
     bool has_launches, has_gpu_gaps, has_nccl, has_point_to_point, has_samples;
     bool has_trimmed_time, is_capped, has_summaries, has_other_times; /* see trimmed.h */
+    bool is_horovod; /* its timeline has the negotiations of tensors, and no compute */
     size_t trimmed_steps;
 
     /* The step after the last trimmed one, and when it began. Earlier steps are left out of all

@@ -20,12 +20,23 @@ static bool has_any(const char *name, const char *words)
     return false;
 }
 
+/* Most kernels of the library FBGEMM look up embeddings, so its name does not count. */
+static bool has_gemm(const char *name)
+{
+    for (const char *at = name; (at = strcasestr(at, "gemm")); at++) {
+        if (at - name < 2 || strncasecmp(at - 2, "fb", 2) != 0)
+            return true;
+    }
+    return false;
+}
+
 bool kernel_name_is_product(const char *name)
 {
     /* Inductor names its elementwise kernels and reductions after the operators around them. */
     if (has_any(name, "triton_poi_|triton_per_|triton_red_|Offsets|finalize"))
         return false;
-    return has_any(name, "gemm|gemv|matmul|bmm_|nvjet|Cijk_|xmma|triton_tem_|"
+    return has_gemm(name) ||
+           has_any(name, "gemv|matmul|bmm_|nvjet|Cijk_|xmma|triton_tem_|"
                          "scudnn|884cudnn|88cudnn|16cudnn|fprop|dgrad|wgrad|convolve|winograd|"
                          "AsmConv|naive_conv|flash_fwd|flash_bwd|fmha|attention|attn|sdpa");
 }

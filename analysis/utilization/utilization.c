@@ -36,7 +36,7 @@ struct utilization_meter {
     uint64_t *devices;             /* by rank: a bit for each GPU that ran its kernels */
     struct paged_array *has_flops; /* a bool for each of model.rank_steps */
     struct step_window last_step;
-    bool is_mig, kernels_have_flops, has_empty_graphs;
+    bool is_mig, kernels_have_flops, has_graphs, has_empty_graphs;
 
     /* Sums over the counted steps. */
     flops_sum flops[PRECISION_UNKNOWN + 1];
@@ -112,6 +112,7 @@ static void add_kernel(struct utilization_meter *meter, const struct event *even
 
     if (slices_args_mention(&meter->slices, event, FLOPS_RECORDED))
         run.flops = flops_recorded(slices_args(&meter->slices, event));
+    meter->has_graphs |= use->is_graph;
     meter->kernels_have_flops |= run.flops > 0;
     meter->devices[run.rank] |= UINT64_C(1) << (fields_get(&event->fields, FIELD_DEVICE, 0) & 63);
     meter->is_mig |= uuid && text_after(trace_name(meter->trace, uuid), "MIG-");
@@ -134,14 +135,20 @@ int utilization_add_match(struct utilization_meter *meter, const struct match *m
     const struct event *call = NULL;
     int rc = 0;
 
-    if (match->kind != MATCH_LAUNCH || !products_exist(meter->products))
+    if (match->kind != MATCH_LAUNCH)
         return 0;
     for (size_t i = 0; !call && i < match->count; i++) {
         if (event_is_cuda_call(&match->members[i].event))
             call = &match->members[i].event;
     }
-    if (call && match->count == 1 && strstr(trace_name(meter->trace, call->name), "GraphLaunch"))
-        meter->has_empty_graphs = true;
+    /* A call with one kernel is by far the most common, and is taken for a plain launch. */
+    bool is_graph =
+        call && match->count != 2 && strstr(trace_name(meter->trace, call->name), "GraphLaunch");
+
+    meter->has_graphs |= is_graph;
+    if (!products_exist(meter->products))
+        return 0;
+    meter->has_empty_graphs |= is_graph && match->count == 1;
     for (size_t i = 0; rc == 0 && call && i < match->count; i++) {
         const struct event *event = &match->members[i].event;
         const struct kernel_use *use = computes(meter, event) ? use_of(meter, event->name) : NULL;
@@ -346,13 +353,20 @@ static const char *explain_flops(const struct utilization_meter *meter, flops_su
 
     if (!flops && meter->result.other_ns && uncounted == 0 && !meter->unknown_products)
         return "No kernel is recognised as a matrix product, a convolution or attention.";
+    if (!flops && meter->has_graphs)
+        return "FLOPs come from the shapes of PyTorch's operators, and CUDA graphs have none. If "
+               "the job uses PyTorch, record it in eager mode, with gpuagent --pytorch or "
+               "torch.profiler's record_shapes=True.";
     if (!flops)
-        return "FLOPs come from the shapes of PyTorch's operators. Record them with gpuagent "
-               "--pytorch (which has them in step 1 and in each capture), or with torch.profiler's "
-               "record_shapes=True.";
+        return "FLOPs come from the shapes of PyTorch's operators. If the job uses PyTorch, record "
+               "them with gpuagent --pytorch (which has them in step 1 and in each capture), or "
+               "with torch.profiler's record_shapes=True.";
     if (meter->unknown_products && (!has_kernels || uncounted > MAX_UNCOUNTED_SHARE))
         return "Some operators lack the shapes or strides that their FLOPs need. Record with a "
                "recent torch.profiler and record_shapes=True.";
+    if (uncounted > MAX_UNCOUNTED_SHARE && !meter->has_graphs)
+        return "Over a tenth of the products' time has no FLOPs: it is in custom operators, for "
+               "which no formula is known, or was launched before the trace began.";
     if (uncounted > MAX_UNCOUNTED_SHARE)
         return "Over a tenth of the products' time has no FLOPs: it is in CUDA graphs or custom "
                "operators, or was launched before the trace began. Record whole steps in eager "

@@ -10,7 +10,7 @@
 /* X(identifier, `part` in the JSON, title, fix). A part without a fix is not a loss. */
 #define WATERFALL_TABLE(X)                                                                         \
     X(PEAK, "peak", "Products at the GPU's peak", NULL)                                            \
-    X(MEMORY_BOUND, "memory_bound", "Products that wait for memory",                               \
+    X(MEMORY_BOUND, "memory_bound", "Products bound by memory or type",                            \
       "Use a larger batch, or fewer bits.")                                                        \
     X(BELOW_ROOFLINE, "below_roofline", "Products below their roofline",                           \
       "Use larger matrices, in multiples of 64.")                                                  \
@@ -22,7 +22,7 @@
     X(UNMATCHED, "unmatched", "Communication or waiting", "Record all ranks to tell which.")       \
     X(WAITING, "waiting", "Waiting for other ranks", "Fix what makes those ranks late.")           \
     X(INPUT, "input", "Waiting for input", "Add loader workers, or prefetch more.")                \
-    X(COPIES, "copies", "Copies", "Pin the memory, and overlap them.")                             \
+    X(COPIES, "copies", "Copies", "Overlap them, or copy less.")                                   \
     X(LAUNCHES, "launches", "Gaps between launches", "Use CUDA graphs, or larger kernels.")        \
     X(PAUSES, "pauses", "Checkpoints and garbage collection", "Make them rarer, or asynchronous.") \
     X(IDLE, "idle", "Other idle time", "See 'collector top --cpu'.")
@@ -66,6 +66,19 @@ static double roofline_share(const struct utilization *use)
     return (double)roofline_ns / (double)MAX(product_ns, 1);
 }
 
+/* The share of the products' time for which the FLOPs are known. */
+static double known_share(const struct utilization *use)
+{
+    double known_ns = 0, all_ns = 0;
+
+    for (const struct kernel_use *kernel = use->kernels.items; kernel < ARRAY_END(use->kernels);
+         kernel++) {
+        known_ns += (double)kernel->product_ns;
+        all_ns += kernel->is_product ? (double)kernel->counted_ns : 0;
+    }
+    return known_ns < all_ns ? known_ns / all_ns : 1;
+}
+
 static void split_compute(const struct step_model *model, double *ns)
 {
     const struct utilization *use = model->utilization;
@@ -76,11 +89,13 @@ static void split_compute(const struct step_model *model, double *ns)
     if (isnan(peak_ns)) {
         ns[WATERFALL_PRODUCTS] = take(&left_ns, products_ns);
     } else {
-        double roofline_ns = fmax(products_ns * roofline_share(use), peak_ns);
+        double known_ns = products_ns * known_share(use);
+        double roofline_ns = fmax(known_ns * roofline_share(use), peak_ns);
 
         ns[WATERFALL_PEAK] = take(&left_ns, peak_ns);
         ns[WATERFALL_MEMORY_BOUND] = take(&left_ns, roofline_ns - peak_ns);
-        ns[WATERFALL_BELOW_ROOFLINE] = take(&left_ns, products_ns - roofline_ns);
+        ns[WATERFALL_BELOW_ROOFLINE] = take(&left_ns, known_ns - roofline_ns);
+        ns[WATERFALL_PRODUCTS] = take(&left_ns, products_ns - fmax(known_ns, roofline_ns));
     }
     /* Where no product is recognised, nothing is known about the other kernels. */
     if (use->product_ns)
@@ -104,12 +119,28 @@ static void split_step(const struct step_model *model, double *ns)
     ns[WATERFALL_INPUT] = take(&idle_ns, utilization_mean_ns(model, PART_INPUT));
     ns[WATERFALL_COPIES] = take(&idle_ns, utilization_mean_ns(model, PART_PAGEABLE) +
                                               utilization_mean_ns(model, PART_COPY));
-    ns[WATERFALL_LAUNCHES] = take(&idle_ns, utilization_mean_ns(model, PART_LAUNCH_GAP));
+    ns[WATERFALL_LAUNCHES] = take(&idle_ns, utilization_mean_ns(model, PART_LAUNCH_GAP) -
+                                                utilization_mean_ns(model, PART_HIDDEN_GAP));
     ns[WATERFALL_PAUSES] = take(&idle_ns, paused_ns);
     ns[WATERFALL_IDLE] = idle_ns;
 
     /* A rank without kernels or operators counts as computing while it pauses. */
     ns[WATERFALL_PAUSES] += take(&ns[WATERFALL_COMPUTE], paused_ns - ns[WATERFALL_PAUSES]);
+}
+
+static const char *title_of(enum waterfall_part part, const double *ns)
+{
+    if (part == WATERFALL_PRODUCTS && ns[WATERFALL_PEAK] > 0)
+        return "Products with unknown FLOPs";
+    return parts[part].title;
+}
+
+static const char *fix_of(const struct step_model *model, enum waterfall_part part)
+{
+    if (part == WATERFALL_COPIES &&
+        utilization_mean_ns(model, PART_PAGEABLE) > utilization_mean_ns(model, PART_COPY))
+        return "Pin the memory, and overlap them.";
+    return parts[part].fix;
 }
 
 /* The mean of the ranks is not quite the mean of the steps if some rank lacks a step, so the parts
@@ -134,10 +165,10 @@ static void add_waterfall(const struct step_model *model, struct buffer *out)
         written_ns += own_ns;
         json_writer_row(out);
         json_writer_text(out, "part", parts[part].name);
-        json_writer_text(out, "title", parts[part].title);
+        json_writer_text(out, "title", title_of(part, ns));
         json_writer_number(out, "duration_ns", own_ns);
         json_writer_real(out, "share", (double)own_ns / (double)model->step_ns);
-        json_writer_text(out, "fix", parts[part].fix);
+        json_writer_text(out, "fix", fix_of(model, part));
     }
     json_writer_end_table(out);
 }

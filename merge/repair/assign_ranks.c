@@ -249,21 +249,38 @@ static bool place_workers(struct import *import, struct host_list *hosts)
     return done;
 }
 
-static void note_missing(struct trace *trace)
+static void note_missing(const struct import *import)
 {
+    struct trace *trace = import->trace;
+    bool is_size_known = false, is_horovod = false;
     ARRAY(int) missing = {0};
     struct buffer list = {0};
 
     for (size_t i = 0; i < trace->ranks.count; i++)
         trace->failed |= trace->ranks.items[i].left_out && !ARRAY_PUSH(missing, (int)i);
+    PROCESSES_EACH (process, import) {
+        const struct import_source *source = &import->sources.items[process->source];
+
+        is_size_known |= source->world_size >= (int64_t)trace->ranks.count;
+        is_horovod |= !strcmp(source->format, "Horovod");
+    }
     text_add_ranges(&list, missing.items, missing.count);
     trace->partial |= missing.count > 0;
-    if (missing.count)
+    const char *plural = text_plural((int64_t)missing.count);
+    const char *more = list.size > MAX_LIST_BYTES ? "..." : "";
+
+    /* Horovod writes one file for all ranks, so there is none to add. */
+    if (missing.count && is_horovod)
         trace_note(trace, "",
-                   "the traces lack rank%s %.*s%s of %zu, so collectives are matched among the "
+                   "the timeline never names rank%s %.*s%s, so collectives are matched among the "
+                   "others",
+                   plural, MAX_LIST_BYTES, buffer_string(&list), more);
+    else if (missing.count)
+        trace_note(trace, "",
+                   "the traces lack rank%s %.*s%s of %s%zu, so collectives are matched among the "
                    "others; add their files for the whole job",
-                   text_plural((int64_t)missing.count), MAX_LIST_BYTES, buffer_string(&list),
-                   list.size > MAX_LIST_BYTES ? "..." : "", trace->ranks.count);
+                   plural, MAX_LIST_BYTES, buffer_string(&list), more,
+                   is_size_known ? "" : "at least ", trace->ranks.count);
     buffer_free(&list);
     free(missing.items);
 }
@@ -319,6 +336,6 @@ int assign_ranks(struct import *import, const struct input_request *request, str
     if (rc == 0 && !place_workers(import, &hosts))
         rc = error_no_memory(err);
     host_list_free(&hosts);
-    note_missing(trace);
+    note_missing(import);
     return rc;
 }

@@ -74,6 +74,14 @@ static void no_activity(const struct adviser *adviser, struct buffer *out)
                                "put ranges around its steps and their parts.");
 }
 
+static void horovod_timeline(const struct adviser *adviser, struct buffer *out)
+{
+    if (adviser->model->is_horovod)
+        buffer_add_string(out, "a Horovod timeline shows when the ranks had their tensors ready, "
+                               "but not their compute. Record the job with gpuagent, or with its "
+                               "framework's profiler.");
+}
+
 static bool is_absent(const struct step_model *model, size_t number)
 {
     const struct rank *rank = &model->report->trace.ranks.items[number];
@@ -278,23 +286,12 @@ bool blind_spots_describe(const struct adviser *adviser, struct buffer *out)
 {
     /* Each may be the reason for those after it, so only the first is described. */
     static blind_spot *const spots[] = {
-        possible_hang,
-        overdue_step,
-        no_activity,
-        missing_ranks,
-        lost_events,
-        trimmed_steps,
-        missing_kernels,
-        several_gpus,
-        gpu_gaps,
-        idle_edges,
-        only_host_events,
-        no_transfers,
-        unmatched_transfers,
-        slow_start,
-        unexplained_waits,
-        unexplained_idling,
-        unexplained_slow_steps,
+        possible_hang,     overdue_step,        no_activity,
+        horovod_timeline,  missing_ranks,       lost_events,
+        trimmed_steps,     missing_kernels,     several_gpus,
+        gpu_gaps,          idle_edges,          only_host_events,
+        no_transfers,      unmatched_transfers, slow_start,
+        unexplained_waits, unexplained_idling,  unexplained_slow_steps,
     };
     size_t before = out->size;
 

@@ -75,6 +75,16 @@ static enum op heaviest_op(const struct step_model *model, const struct rank_mod
     return heaviest;
 }
 
+/* Whether the trace would have the rank's compute, if it computed during a transfer. */
+static bool shows_compute(const struct rank_model *rank)
+{
+    if (rank->has_kernels)
+        return true;
+    if (rank->uses_gpu)
+        return false;
+    return !model_uses_operators(rank) || rank->parts[PART_COMPUTE] || rank->parts[PART_OVERLAP];
+}
+
 /* Where partners are unmatched or absent, waiting for them looks like transfer. */
 static void add_unmatched(struct adviser *adviser, int64_t exposed_ns)
 {
@@ -109,11 +119,12 @@ void find_exposed_communication(struct adviser *adviser)
     const struct step_model *model = adviser->model;
     struct part_mean exposed = adviser_mean(adviser, PART_EXPOSED);
 
-    if (overlap_is_unknown(model) || exposed.worst_rank == UNKNOWN)
+    if (overlap_is_unknown(model) || model->is_horovod || exposed.worst_rank == UNKNOWN)
         return;
     if (!model->transfers->count || blind_spots_lack_ranks(model) ||
         adviser_mean(adviser, PART_UNMATCHED).ns > exposed.ns / 2) {
-        add_unmatched(adviser, exposed.ns);
+        if (shows_compute(&model->ranks[exposed.worst_rank]))
+            add_unmatched(adviser, exposed.ns);
         return;
     }
     unsigned transfers = INSTANT_OTHERS | (many_small(model) ? 0 : INSTANT_SMALL);

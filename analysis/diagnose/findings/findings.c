@@ -42,7 +42,7 @@ static void add_top_finding(const struct adviser *adviser, struct buffer *out)
         buffer_printf(out,
                       adviser->model->step_source
                           ? " A fix would save up to %s of each %s step (%.0f%%)."
-                          : " A fix would save up to %s of the %s traced (%.0f%%).",
+                          : " A fix would save up to %s of the %s of activity (%.0f%%).",
                       text_duration((double)top->saving_ns).text, text_duration(step_ns).text,
                       100 * (double)top->saving_ns / step_ns);
 }

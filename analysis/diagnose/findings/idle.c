@@ -320,9 +320,11 @@ static void add_idle_time(struct adviser *adviser, enum step_part part, const ch
     if (!find_cause(adviser, part, &cause))
         return;
     struct perf_finding *finding = finding_add(adviser, cause.ns, UNKNOWN, remedy);
+    bool communicates = part == PART_LAUNCH_GAP && adviser_mean(adviser, PART_HIDDEN_GAP).ns > 0;
 
     buffer_add_string(&finding->title, title);
-    begin_evidence(adviser, part, "is idle", cause.ns, &finding->evidence);
+    begin_evidence(adviser, part, communicates ? "computes nothing" : "is idle", cause.ns,
+                   &finding->evidence);
     buffer_printf(&finding->evidence, " %s.", when);
     add_holder(adviser, &cause, finding);
 }

@@ -58,7 +58,8 @@ static struct perf_finding *add_finding(struct adviser *adviser, const struct sl
 
     buffer_add_string(&finding->title, title);
     buffer_add_string(&finding->where, trace_name(&model->report->trace, slow->heaviest->name));
-    buffer_printf(&finding->evidence, "The average rank spends %s%s in %zu such kernel%s.",
+    buffer_printf(&finding->evidence,
+                  "The average rank spends %s%s in such kernels, of %zu kind%s.",
                   text_duration(utilization_per_step_ns(model, (double)slow->steady_ns)).text,
                   adviser->per_step, slow->count, text_plural((int64_t)slow->count));
     return finding;
