@@ -107,8 +107,9 @@ def launched_in_step(run: Run, number: int) -> list[tuple[Event, Event]]:
 
 
 def kernels_under_operators(run: Run) -> Verdict:
-    """On a GPU, autograd launches the backward pass from a thread of its own."""
-    number = CHOSEN_STEPS[0]
+    """On a GPU, autograd launches the backward pass from a thread of its own. Operators are
+    recorded in the first steps of a window."""
+    run, number = run.parts[0], CHOSEN_STEPS[0]
     step, pairs = run.only(None, f"step {number}"), launched_in_step(run, number)
     operators = [op for op in run.find("cpu_op") if step.holds(op)]
     threads = {call.track for _, call in pairs}
