@@ -2,8 +2,9 @@
  *
  * A rank's step is cut into segments where its operations begin. A delay is taken out of the
  * segments that are longer than usual, because where it lies decides who waits for it. A segment's
- * usual length is its mean over the steps without a delay, on the rank and its peers. Not
- * thread-safe. */
+ * usual length is its mean over the steps without a delay, on the rank and its peers. Where a step
+ * has several delays, the steps in which each fault strikes alone show which segments are whose.
+ * Not thread-safe. */
 #ifndef ANALYSIS_REPLAY_DELAYS_H
 #define ANALYSIS_REPLAY_DELAYS_H
 
@@ -36,6 +37,11 @@ struct delays {
     struct paged_array *sums; /* for each kind of step: how many there are, then its segments */
     struct map first_sums;
     bool *is_delayed; /* by rank: in any step */
+    bool has_several; /* delays in one step of one rank */
+
+    /* A profile is in `sums` too: a fault's delays in the steps of one kind that have no other, and
+     * then each stretch's excess in those steps. */
+    struct map first_profiles;
 };
 
 /* Borrows the model and `set_of`. Returns false when out of memory; call delays_free() even
@@ -64,13 +70,25 @@ struct side_cut {
     double factor, extra_ns;   /* scale the current segment, and add to it */
 };
 
+/* One of several delays in a step. */
+struct placed_delay {
+    size_t next_sum; /* of the next stretch in its fault's profile, or 0 if it has none */
+    double weight;   /* its length against all the delays of that profile */
+    uint8_t side;
+    bool is_mended;
+};
+
 struct step_cut {
     struct side_cut sides[SIDES];
     size_t next_sum; /* of the next segment in delays.sums, or 0 if no usual step is like this */
     double steps;    /* how many are in those sums */
     bool cuts;
-    bool evens;    /* gives each segment its usual length instead */
-    size_t evened; /* how many more segments share the current factors */
+    bool evens;           /* gives each segment its usual length instead */
+    size_t segments_left; /* that share the current factors */
+
+    /* Empty unless the cut leaves some of the step's delays. */
+    struct placed_delay placed[DELAY_SLOTS];
+    size_t placed_count;
 };
 
 #define STEP_CUT_NONE ((struct step_cut){.sides = {{.factor = 1}, {.factor = 1}}})

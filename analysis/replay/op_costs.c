@@ -22,6 +22,17 @@ static double mean_of(const struct op_kind *kind)
     return kind->steady ? kind->steady_ns / (double)kind->steady : kind->all_ns / (double)kind->all;
 }
 
+double op_costs_mean_ns(const struct op_costs *costs, uint32_t kind)
+{
+    return mean_of(paged_array_get(costs->measured, kind));
+}
+
+bool op_costs_is_collective(const struct op_costs *costs, uint32_t kind)
+{
+    return is_collective(
+        &((const struct op_kind *)paged_array_get(costs->measured, kind))->transfer);
+}
+
 /* Whether a transfer crosses the network on a link that `link` selects. */
 static bool joins_hosts(const struct step_model *model, const struct graph_transfer *transfer,
                         struct link_change link)

@@ -24,6 +24,11 @@ void op_costs_free(struct op_costs *costs);
 /* Measures the operations in steps with slow transfers, for what_if.usual_transfers. */
 void op_costs_find_delayed(struct op_costs *costs, const struct delays *delays);
 
+/* Returns a kind's measured time. */
+double op_costs_mean_ns(const struct op_costs *costs, uint32_t kind);
+
+bool op_costs_is_collective(const struct op_costs *costs, uint32_t kind);
+
 /* Computes every kind's time under a change, which replaces the previous change. */
 void op_costs_apply(struct op_costs *costs, const struct what_if *change);
 

@@ -21,6 +21,9 @@ struct rank_point queue_watch_point(const struct step_model *model, const struct
     bool is_begin = point.kind == POINT_BEGIN;
     size_t beside = is_begin ? index + 1 : index - 1;
 
+    if (point.kind == POINT_END && point.hidden && point.compute_ns <= ROUNDING_NS && index &&
+        point.time_ns - model_point(model, rank, index - 1).time_ns > ROUNDING_NS)
+        point.hidden = !rank->has_kernels;
     if (!rank->has_kernels || (!is_begin && point.kind != POINT_END) ||
         beside >= rank->points.count)
         return point;

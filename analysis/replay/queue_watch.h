@@ -20,7 +20,7 @@ struct queue_watch {
 };
 
 /* Like model_point(). Rounded times can make a kernel seem to begin just before the previous one
- * ends, so this swaps such a begin and end. */
+ * ends, so this swaps such a begin and end, and does not take such an end for hidden. */
 struct rank_point queue_watch_point(const struct step_model *model, const struct rank_model *rank,
                                     size_t index);
 

@@ -5,6 +5,7 @@
 
 #include "analysis/replay/op_costs.h"
 #include "analysis/replay/replay_order.h"
+#include "analysis/replay/starved_ends.h"
 #include "analysis/steps/pipeline_stages.h"
 #include "base/median.h"
 
@@ -29,7 +30,7 @@ struct slot_times {
 };
 
 struct replay {
-    const struct step_model *model;
+    struct step_model *model;
     const struct what_if *change;
     const struct delays *delays;
     bool cuts; /* the change removes delays */
@@ -37,6 +38,8 @@ struct replay {
     struct paged_array *turns;
     struct replay_rank *ranks;
     struct slot_times *slots;
+    size_t slot_count;
+    bool knows_starved;
     double unchanged_ns;
     double steps_ns, steps; /* the sum and count of the ranks' steady steps in this run */
 };
@@ -112,16 +115,21 @@ static void begin(struct replay *replay, struct replay_rank *state, const struct
     follow_peers(replay, turn->rank, state);
 }
 
-/* Ends an operation. One that compute overlapped does not hold the rank up until later. */
+/* Ends an operation. One that compute overlapped does not hold the rank up until later. Nor
+ * does one that merely filled a gap which the change removes. */
 static void end(struct replay *replay, struct replay_rank *state, const struct replay_turn *turn)
 {
     double ready_ns =
         MAX(replay->slots[turn->slot].began_ns, replay->slots[turn->awaited].ready_ns);
     double done_ns = ready_ns + op_costs_time_ns(&replay->costs, turn->operation_kind);
 
+    if (turn->is_unawaited)
+        return;
     state->ended_ns = done_ns;
     state->pending_ns = MAX(state->pending_ns, done_ns);
-    if (!turn->hidden)
+    bool loses_gap = replay->change->fast_launches || state->cut.sides[SIDE_IDLE].factor < 0.5;
+
+    if (!turn->hidden && !(turn->is_starved && loses_gap))
         state->now_ns = MAX(state->now_ns, state->pending_ns);
 }
 
@@ -132,13 +140,33 @@ static void cut_work(struct replay *replay, struct replay_rank *state,
     const struct what_if *change = replay->change;
 
     if (turn->kind == POINT_STEP_BEGIN)
-        state->cut = delays_plan_cut(replay->delays, turn->rank, state->steps++, state->points,
+        state->cut = delays_plan_cut(replay->delays, turn->rank, state->steps - 1, state->points,
                                      change->mended, change->even_batches);
     else if (turn->kind == POINT_STEP_END)
         state->cut = STEP_CUT_NONE;
     delays_cut_segment(replay->delays, turn->rank, state->points, &state->cut);
     for (int side = 0; side < SIDES; side++)
         state->now_ns += state->cut.sides[side].extra_ns * state->scales[side];
+}
+
+/* Leaves only that idle time in the rank's next step which has a cause of its own. */
+static void remove_launch_waits(const struct replay *replay, size_t number,
+                                struct replay_rank *state)
+{
+    const struct rank_model *rank = &replay->model->ranks[number];
+
+    if (!rank->has_kernels || replay->change->without_idling)
+        return;
+    struct rank_step step = model_rank_step(replay->model, rank, state->steps);
+    int64_t own_ns = step.parts[PART_INPUT] + step.parts[PART_PAGEABLE] + step.parts[PART_COPY] +
+                     step.parts[PART_PAUSED];
+    int64_t mended_ns = 0;
+
+    if (replay->delays && replay->change->mended)
+        mended_ns = delays_sum(delays_in(replay->delays, number, state->steps),
+                               replay->change->mended, SIDE_IDLE);
+    state->scales[SIDE_IDLE] =
+        (double)MAX(own_ns - mended_ns, 0) / (double)MAX(step.parts[PART_IDLE] - mended_ns, 1);
 }
 
 static void take_turn(struct replay *replay, const struct replay_turn *turn)
@@ -156,6 +184,9 @@ static void take_turn(struct replay *replay, const struct replay_turn *turn)
         end(replay, state, turn);
     } else if (turn->kind == POINT_STEP_BEGIN) {
         state->step_began_ns = state->now_ns;
+        if (replay->change->fast_launches)
+            remove_launch_waits(replay, turn->rank, state);
+        state->steps++;
     } else {
         state->now_ns = MAX(state->now_ns, state->pending_ns);
         if (turn->is_steady) {
@@ -189,6 +220,14 @@ void replay_set_delays(struct replay *replay, const struct delays *delays)
         op_costs_find_delayed(&replay->costs, delays);
 }
 
+bool replay_find_starved(struct replay *replay)
+{
+    if (!replay->knows_starved && replay->model->has_launches)
+        replay->knows_starved =
+            starved_ends_mark(replay->model, &replay->costs, replay->turns, replay->slot_count);
+    return replay->knows_starved || !replay->model->has_launches;
+}
+
 double replay_unchanged_ns(const struct replay *replay)
 {
     return replay->unchanged_ns;
@@ -199,7 +238,7 @@ static bool changes_anything(const struct step_model *model, const struct what_i
     bool any = change->even_stages || change->compute_speed > 0 || change->instant || change->ranks;
 
     any |= change->mended || change->even_batches || change->group_speeds ||
-           change->usual_transfers || change->without_idling;
+           change->usual_transfers || change->without_idling || change->fast_launches;
     for (size_t i = 0; i < CHANGE_MAX_LINKS; i++)
         any |= change->links[i].speed > 0;
     return any || (change->fixed && memchr(change->fixed, true, model->rank_count));
@@ -208,7 +247,12 @@ static bool changes_anything(const struct step_model *model, const struct what_i
 int64_t replay_predict(struct replay *replay, const struct what_if *change)
 {
     bool differs = replay->unchanged_ns > 0 && changes_anything(replay->model, change);
-    double ratio = differs ? run(replay, change) / replay->unchanged_ns : 1;
+    double before_ns = replay->unchanged_ns;
+
+    /* The unchanged replay lacks the gaps that lie under a running transfer. */
+    if (change->fast_launches)
+        before_ns = fmax(before_ns, (double)replay->model->step_ns);
+    double ratio = differs ? run(replay, change) / before_ns : 1;
 
     return llround(fmin((double)replay->model->step_ns * ratio, (double)EVENT_MAX_NS));
 }
@@ -223,7 +267,6 @@ struct replay *replay_create(struct step_model *model)
 {
     static const struct what_if none;
     struct replay *replay = calloc(1, sizeof(*replay));
-    size_t slot_count = 0;
 
     if (!replay)
         return NULL;
@@ -232,8 +275,8 @@ struct replay *replay_create(struct step_model *model)
         paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct replay_turn), 1);
     replay->ranks = calloc(model->rank_count + 1, sizeof(*replay->ranks));
     if (replay->turns && replay->ranks && op_costs_measure(&replay->costs, model) &&
-        replay_order_make(model, replay->turns, &slot_count))
-        replay->slots = calloc(slot_count, sizeof(*replay->slots));
+        replay_order_make(model, replay->turns, &replay->slot_count))
+        replay->slots = calloc(replay->slot_count, sizeof(*replay->slots));
     if (!replay->slots) {
         replay_destroy(replay);
         return NULL;

@@ -17,6 +17,10 @@ void replay_destroy(struct replay *replay);
 /* Borrows measured delays. Until then, a change to those has no effect. */
 void replay_set_delays(struct replay *replay, const struct delays *delays);
 
+/* Prepares for changes that remove a GPU's idle time. Until then, they leave the transfers that
+ * filled its gaps. Returns false when out of memory. */
+bool replay_find_starved(struct replay *replay);
+
 /* Returns the mean steady step of the unchanged replay. Its distance from the measured step shows
  * how well the replay fits the job. */
 double replay_unchanged_ns(const struct replay *replay);

@@ -31,6 +31,13 @@ struct order_slot {
     };
 };
 
+/* The last of a rank's collectives that was queued. */
+struct queue_tail {
+    size_t turn; /* 1 + that of its begin, or 0 */
+    uint32_t operation;
+    bool held_rank; /* it has just ended, and the rank had nothing left to compute */
+};
+
 struct replay_order {
     const struct step_model *model;
     struct paged_array *turns;
@@ -42,6 +49,7 @@ struct replay_order {
     /* By rank. */
     size_t *passed; /* points */
     struct queue_watch *queues;
+    struct queue_tail *tails;
     uint64_t *priority; /* the lowest goes first */
 
     /* A tournament tree: each node holds whichever rank of its two children goes first. The root is
@@ -152,6 +160,37 @@ static bool end(struct replay_order *order, const struct rank_point *point, bool
     return true;
 }
 
+/* Whether the point ends a send from a GPU that was computing, or waiting for something else. */
+static bool is_unawaited(const struct replay_order *order, uint32_t rank,
+                         const struct rank_point *point)
+{
+    const struct step_model *model = order->model;
+
+    if (model->stage_count < 2 || !model->ranks[rank].has_kernels || point->members > 2 ||
+        (!point->hidden && order->queues[rank].open < 2))
+        return false;
+    struct graph_transfer transfer = model_transfer(model, model_op(model, point->index).transfer);
+
+    return transfer.op == OP_SEND && transfer.src == rank;
+}
+
+/* The last collective of a queue that the rank waits for, such as the last gradient bucket, needs
+ * all the compute before it. This takes back that it was only queued. */
+static void follow_tail(struct replay_order *order, const struct rank_point *point,
+                        const struct replay_turn *turn)
+{
+    struct queue_tail *tail = &order->tails[turn->rank];
+
+    if (turn->kind == POINT_BEGIN && turn->hidden) {
+        *tail = (struct queue_tail){order->turns->count + 1, .operation = point->index};
+    } else if (tail->held_rank) {
+        ((struct replay_turn *)paged_array_change(order->turns, tail->turn - 1))->hidden = false;
+        *tail = (struct queue_tail){0};
+    } else if (tail->turn && turn->kind == POINT_END && point->index == tail->operation) {
+        tail->held_rank = !turn->hidden && !order->queues[turn->rank].open;
+    }
+}
+
 /* Appends the turn of one point. Returns false if the rank cannot pass it yet. */
 static bool pass(struct replay_order *order, uint32_t rank, const struct rank_point *point,
                  bool is_forced)
@@ -169,7 +208,9 @@ static bool pass(struct replay_order *order, uint32_t rank, const struct rank_po
     if ((turn.kind == POINT_BEGIN && !begin(order, point, &turn)) ||
         (turn.kind == POINT_END && !end(order, point, is_forced, &turn)))
         return false;
+    turn.is_unawaited = turn.kind == POINT_END && is_unawaited(order, rank, point);
     turn.hidden |= queue_watch_pass(&order->queues[rank], order->model, point);
+    follow_tail(order, point, &turn);
     PAGED_ARRAY_PUSH(order->turns, struct replay_turn, turn);
     return true;
 }
@@ -217,12 +258,13 @@ bool replay_order_make(const struct step_model *model, struct paged_array *turns
         .turns = turns,
         .passed = calloc(model->rank_count + 1, sizeof(*order.passed)),
         .queues = calloc(model->rank_count + 1, sizeof(*order.queues)),
+        .tails = calloc(model->rank_count + 1, sizeof(*order.tails)),
         .priority = calloc(model->rank_count + 1, sizeof(*order.priority)),
         .winners = calloc(2 * model->rank_count + 2, sizeof(*order.winners)),
     };
 
-    order.failed = !order.passed || !order.queues || !order.priority || !order.winners ||
-                   !ARRAY_PUSH(order.slots, (struct order_slot){0});
+    order.failed = !order.passed || !order.queues || !order.tails || !order.priority ||
+                   !order.winners || !ARRAY_PUSH(order.slots, (struct order_slot){0});
     if (!order.failed)
         run(&order);
     *slot_count = order.slots.count;
@@ -230,6 +272,7 @@ bool replay_order_make(const struct step_model *model, struct paged_array *turns
     free(order.slots.items);
     free(order.passed);
     free(order.queues);
+    free(order.tails);
     free(order.priority);
     free(order.winners);
     return !order.failed;

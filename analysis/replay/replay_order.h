@@ -21,10 +21,12 @@ struct replay_turn {
         uint32_t awaited; /* at an end: the slot of the last member that it waits for */
     };
     uint32_t operation_kind; /* at an end */
-    uint32_t rank : 27;
-    uint32_t kind : 3;      /* enum point_kind, without POINT_INSTANT_END */
-    uint32_t hidden : 1;    /* at a begin: it was queued, as in queue_watch.h */
-    uint32_t is_steady : 1; /* at a step's end: whether the step counts in the mean */
+    uint32_t rank : 25;
+    uint32_t kind : 3;         /* enum point_kind, without POINT_INSTANT_END */
+    uint32_t hidden : 1;       /* at a begin: it was queued, as in queue_watch.h */
+    uint32_t is_steady : 1;    /* at a step's end: whether the step counts in the mean */
+    uint32_t is_unawaited : 1; /* at an end: a send that the GPU's other work does not wait for */
+    uint32_t is_starved : 1;   /* at an end: see starved_ends.h */
 };
 
 /* Appends a turn to `turns` for each of the model's points, and sets how many slots they use.

@@ -38,6 +38,7 @@ struct what_if {
     bool usual_transfers; /* gives transfers the time that they take in steps without a delay */
     bool even_stages;     /* gives every pipeline stage the mean stage's work */
     bool without_idling;  /* removes the time that does not count as a stage's work */
+    bool fast_launches;   /* removes the GPUs' waits for their hosts; see replay_find_starved() */
     double compute_speed; /* a factor, or 0 */
     struct link_change links[CHANGE_MAX_LINKS];
     const struct map *group_speeds; /* by group: its collectives' speed in thousandths; or NULL */

@@ -118,6 +118,7 @@ static void add_gap(struct breakdown_sweep *sweep, enum step_part part, int64_t 
                     int64_t end_ns)
 {
     sweep->step.parts[part] += end_ns - start_ns;
+    sweep->rank->host_gaps += part == PART_HOST;
     holders_add_gap(sweep->model, (size_t)(sweep->rank - sweep->model->ranks), sweep->step.step,
                     part, start_ns, end_ns);
 }

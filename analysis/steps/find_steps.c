@@ -12,6 +12,9 @@
 #define STANDS_OUT_DEVIATIONS 5
 #define STANDS_OUT_AMONG 3
 
+/* The first step is also compared with this many after it. */
+#define STEPS_AFTER_START 5
+
 /* Sums over the ranks of one of the job's steps. */
 struct step_sums {
     double ranks, start_ns, parts[PARTS_OF_STEP];
@@ -272,6 +275,18 @@ static int find_median_distance(const struct step_model *model, int64_t from_ns,
     return MIN(rc, 0);
 }
 
+/* Whether the first step is much longer than most of the next few. That shows a warm-up even in a
+ * run whose later steps are slow. */
+static bool starts_slowly(const struct step_model *model)
+{
+    int64_t first_ns = model_step(model, 0).duration_ns;
+    size_t shorter = 0;
+
+    for (size_t i = 1; i <= STEPS_AFTER_START && i < model->steps->count; i++)
+        shorter += model_step(model, i).duration_ns < first_ns / 2;
+    return shorter > STEPS_AFTER_START / 2 && model_step(model, 1).duration_ns < first_ns / 2;
+}
+
 /* Marks long steps as warm-up at the start and as outliers later, and picks the typical step. */
 static int mark_unusual(struct step_model *model, struct error *err)
 {
@@ -284,19 +299,24 @@ static int mark_unusual(struct step_model *model, struct error *err)
         rc = find_median_distance(model, median_ns, &deviation_ns, err);
     double limit_ns = (double)median_ns + fmax((double)median_ns / STANDS_OUT_DIVISOR,
                                                (double)deviation_ns * STANDS_OUT_DEVIATIONS);
+    double sampled_ns = INFINITY;
 
     for (size_t i = 0; i < count; i++) {
         if (is_left_out(model, i)) {
             model->first_steady += i == model->first_steady;
+            sampled_ns = (double)model_step(model, i).duration_ns;
             continue;
         }
         struct job_step *step = paged_array_change(model->steps, i);
-        bool stands_out = can_judge && (double)step->duration_ns > limit_ns;
+        bool stands_out =
+            can_judge && ((double)step->duration_ns > limit_ns || (!i && starts_slowly(model)));
 
         /* A trace that begins in the middle of a run has only the profiler's start. */
         bool is_early = i == 0 || MAX((int64_t)i, step->number) < MAX_WARM_UP_STEPS;
+        /* Sampling only slows a step, so the job was warm if that one was much shorter. */
+        bool was_warm = (double)step->duration_ns - sampled_ns > sampled_ns / STANDS_OUT_DIVISOR;
 
-        step->warm_up = stands_out && i == model->first_steady && is_early;
+        step->warm_up = stands_out && i == model->first_steady && is_early && !was_warm;
         step->outlier = stands_out && !step->warm_up;
         model->first_steady += step->warm_up;
         if (i >= model->first_detailed && llabs(step->duration_ns - median_ns) <= nearest_ns) {

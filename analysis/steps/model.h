@@ -165,6 +165,7 @@ struct rank_model {
         shown_to_ns;           /* of all its activity but the host's operators and ranges */
     int stage;                 /* of the pipeline, or 0 */
     int64_t parts[PART_COUNT]; /* means over the steady steps */
+    size_t host_gaps;          /* how many make up PART_HOST, in all its steps */
     int64_t duration_ns;       /* its mean steady step */
     int64_t usual_work_ns;     /* the median of its peers' PART_WORK, or UNKNOWN without peers */
     int64_t device;            /* its GPU's CUDA ordinal, or -1 */

@@ -453,6 +453,9 @@ static void add_moving(struct fault_search *search)
     int64_t least_ns = part_of_step(search, SHIFT_DIVISOR);
     uint32_t fault = add_fault(search, FAULT_MOVING, false);
 
+    /* A pipeline's step is much longer than a stage's work. */
+    if (search->kind == WORK_KERNELS && search->model->stage_count > 1)
+        least_ns = CLAMP(search->model->stage_work_ns / SHIFT_DIVISOR, MIN_DELAY_NS, least_ns);
     for (size_t i = 0; i < search->model->rank_count; i++) {
         if (search->suspects[i].is_blamed || search->suspects[i].most_ns <= least_ns ||
             !search->model->ranks[i].operations)
@@ -587,9 +590,12 @@ static void search_kinds(struct fault_search *search)
     const struct step_model *model = search->model;
     bool has_course = model->steady_steps > STEPS_TO_REPEAT;
 
-    for (size_t set = 0; set < search->table->sets.count; set++)
-        search->total_ns[set] =
-            series_base_ns(&(struct series){search->table, WORK_TOTAL, true, .owner = set});
+    /* Each kind has its own base, since faults of two kinds may together hit most steps. */
+    for (size_t set = 0; set < search->table->sets.count; set++) {
+        for (enum work_kind kind = WORK_KERNELS; kind <= WORK_INPUT; kind++)
+            search->total_ns[set] +=
+                series_base_ns(&(struct series){search->table, kind, true, .owner = set});
+    }
     /* The slow transfers of a slow link have that link's finding. */
     search->kind = WORK_TRANSFERS;
     if (has_course && model->transfers->count && !search->faults->slow_hosts.count)

@@ -52,6 +52,19 @@ void faults_free(struct faults *faults)
     places_free(&faults->places);
 }
 
+static bool is_on_several_gpu_hosts(const struct step_model *model, const struct rank_list *ranks)
+{
+    const struct rank *all = model->report->trace.ranks.items;
+    int first_host = all[ranks->items[0]].host;
+
+    for (const int *rank = ranks->items; rank < ARRAY_END(*ranks); rank++) {
+        if (model->ranks[*rank].has_kernels && first_host >= 0 && all[*rank].host >= 0 &&
+            all[*rank].host != first_host)
+            return true;
+    }
+    return false;
+}
+
 /* Whether a fault's delays could be noise, whatever they cost. */
 static bool may_be_noise(const struct faults *faults, const struct fault *fault)
 {
@@ -76,6 +89,9 @@ static bool may_be_noise(const struct faults *faults, const struct fault *fault)
         return true;
     if (strcmp(model->step_source, "ranges") != 0)
         return each_ns < HICCUP_NS;
+    /* One machine's hiccup does not leave the GPUs of several without work. */
+    if (is_on_several_gpu_hosts(model, &fault->ranks))
+        return !is_periodic && each_ns < MIN_STALL_NS;
     return !is_periodic && (fault->total_ns < HICCUP_NS || each_ns < MIN_STALL_NS);
 }
 
@@ -128,7 +144,7 @@ static void examine(struct faults *faults, struct fault *fault)
         faults->examined[at] = fault;
 }
 
-/* Judges a fault by its delays alone, which is the most that it can cost. */
+/* Judges a fault by its delays alone, which is usually the most that it can cost. */
 static void estimate(struct faults *faults, struct fault *fault)
 {
     const struct step_model *model = faults->work.model;
@@ -143,6 +159,8 @@ static void estimate(struct faults *faults, struct fault *fault)
         return;
     set_cost(faults, fault,
              (fault->total_ns - fault->sampled_ns) / (double)MAX(model->steady_steps, 1));
+    /* Uneven microbatches hold a pipeline up even where they even out within a step. */
+    fault->is_listed |= fault_moves(fault) && fault->work == WORK_KERNELS && model->stage_count > 1;
     if (fault->is_listed)
         examine(faults, fault);
 }
@@ -288,6 +306,10 @@ static void price_all(struct faults *faults, struct replay *replay)
 
     if (faults->work.model->stage_count > 1)
         measure_stages(faults);
+    for (size_t i = 0; i < faults->examined_count; i++) {
+        if (faults->examined[i]->is_listed && faults->examined[i]->work != WORK_KERNELS)
+            faults->failed |= !replay_find_starved(replay);
+    }
     /* Even batches would remove the other faults too. */
     all.even_batches = false;
     int64_t all_ns = replay_predict(replay, &all);
@@ -345,11 +367,15 @@ int faults_find(struct faults *faults, struct step_model *model, struct replay *
     if (faults->examined_count) {
         rc = fault_place_find(faults, err);
         drop_laggards(faults);
+    }
+    /* A pipeline's bubble is measured with the usual work, even if it has no fault. */
+    if (faults->examined_count || model->stage_count > 1) {
         find_uneven(faults);
         faults->failed |= !delays_measure(&faults->delays);
         replay_set_delays(replay, &faults->delays);
-        price_all(faults, replay);
     }
+    if (faults->examined_count)
+        price_all(faults, replay);
     fix_listed(faults);
     if (faults->examined_count && model->stage_count > 1)
         measure_stages(faults);

@@ -83,6 +83,12 @@ struct adviser {
     struct what_if all_fixed;
     int64_t all_fixed_ns; /* a step of that job */
 
+    /* Set by find_launch_bound(), if the hosts are slow to launch every kernel. */
+    struct slow_launches {
+        enum step_part part; /* which has most of the gaps; PART_COUNT if the hosts are not slow */
+        int64_t saving_ns;
+    } slow_launches;
+
     /* For finding_add(). */
     const char *kind;
     enum finding_listing listing;

@@ -101,9 +101,11 @@ static void add_unmatched(struct adviser *adviser, int64_t exposed_ns)
 }
 
 /* Returns the time in which the ranks only communicated because the host had launched no kernel, if
- * a finding has that time already. */
+ * a finding has that time already and the replay still counts it. */
 static int64_t waiting_for_host(const struct adviser *adviser)
 {
+    if (adviser->all_fixed.fast_launches)
+        return 0;
     if (!adviser->model->has_launches || (!adviser_has_finding(adviser, "host_bound") &&
                                           !adviser_has_finding(adviser, "launch_bound")))
         return 0;
@@ -141,6 +143,9 @@ void find_exposed_communication(struct adviser *adviser)
     struct perf_finding *finding = finding_add(
         adviser, saving_ns, UNKNOWN,
         "Start transfers earlier and asynchronously, so that compute overlaps them, or send less.");
+
+    if (finding == &adviser->dropped)
+        return;
     enum op op = heaviest_op(model, &model->ranks[exposed.worst_rank]);
 
     buffer_add_string(&finding->title, saving_ns > model->step_ns / 2
@@ -150,13 +155,16 @@ void find_exposed_communication(struct adviser *adviser)
                   "The average rank spends %s%s on transfers while it computes nothing.",
                   text_duration((double)exposed.ns).text, adviser->per_step);
     if (adviser->slow_hosts.count)
-        buffer_add_string(&finding->evidence, " The saving is what the slow links leave of that.");
+        buffer_add_string(&finding->evidence,
+                          " The saving assumes that the slow links have been fixed first.");
     if (op != OP_NONE) {
         buffer_add_string(&finding->where, op_name(op));
         buffer_printf(&finding->evidence, " The operation that takes most is %s.", op_name(op));
     }
     if (saving_ns > compute_ns) {
-        buffer_printf(&finding->evidence, " Its compute could hide only %s more.",
+        buffer_printf(&finding->evidence,
+                      " Overlap alone could save at most %s, since that is all the compute that no "
+                      "transfer overlaps yet.",
                       text_duration((double)compute_ns).text);
         finding->remedy = "Send less for the same work: use a larger batch, gradient accumulation "
                           "or a narrower type, or keep the busiest group within a host. Check the "

@@ -16,7 +16,7 @@ static bool is_throttled_by_fault(const struct step_model *model, const struct r
 }
 
 /* Returns the host that a finding proves faulty, or NULL. `few_throttled` is false if most GPUs are
- * throttled, which points to the room and not to a host. */
+ * throttled, since the cause is then the site's cooling or power, and not one host. */
 static const char *faulty_host(const struct step_model *model, struct perf_finding *finding,
                                bool few_throttled)
 {

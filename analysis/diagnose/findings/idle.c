@@ -27,6 +27,13 @@
 #define MANY_GAPS 4
 #define ONE_PLACE_SHARE 0.9
 
+/* Where transfers fill some of the gaps, it is enough that the slowest host leaves more than these.
+ */
+#define FEW_GAPS 2
+
+/* Gaps that the ranks do not have in common may be noise, unless they cost this part of a step. */
+#define UNSHARED_DIVISOR 12
+
 /* A trace without steps may hold the job's start, so there the gaps must also be this short. */
 #define MAX_MEAN_GAP_NS 2000000
 
@@ -356,74 +363,136 @@ static enum host_work work_of(const struct adviser *adviser, const struct holder
     return host_work_of(is_frame ? strchrnul(name, ' ') : name);
 }
 
-/* A host that is slow to launch every kernel leaves both short and long gaps, all over the model.
- * Returns the part that has most of them, or PART_COUNT if the long ones have another cause. */
-static enum step_part find_slow_launches(struct adviser *adviser)
+/* Whether a rank has many long gaps in the steps in which it has any. */
+static bool has_many_gaps(const struct step_model *model, const struct rank_model *rank)
 {
-    struct idle_cause cause;
+    size_t steps = 0;
 
-    if (!has_kernels(adviser->model) || !adviser->model->has_launches ||
-        !find_cause(adviser, PART_HOST, &cause) || cause.gaps_per_step < MANY_GAPS ||
-        (cause.holder.is_module && cause.holder.share >= ONE_PLACE_SHARE) ||
-        (cause.holder.name && work_of(adviser, &cause.holder) != HOST_MODEL))
-        return PART_COUNT;
-    if (!adviser->model->step_source && cause.ns / (int64_t)cause.gaps_per_step > MAX_MEAN_GAP_NS)
-        return PART_COUNT;
-    return adviser_mean(adviser, PART_LAUNCH_GAP).ns > adviser_mean(adviser, PART_HOST).ns
-               ? PART_LAUNCH_GAP
-               : PART_HOST;
+    for (size_t i = 0; i < rank->steps.count; i++)
+        steps += model_rank_step(model, rank, i).parts[PART_HOST] > 0;
+    return steps && model->active_ranks > 1 && rank->host_gaps > FEW_GAPS * steps;
 }
 
-/* Returns the gaps per step of the stage's slowest host, which sets the pace. The others get ahead
- * while they wait for it, and so have shorter gaps. */
-static int64_t slowest_hosts_gaps(const struct step_model *model, int stage)
+static int64_t gaps_of(const struct rank_model *rank)
 {
-    int64_t most_ns = 0;
+    return rank->parts[PART_HOST] + rank->parts[PART_LAUNCH_GAP] + rank->parts[PART_STARVED];
+}
+
+/* Returns the rank whose host is furthest behind, or NULL. That one sets the pace. The others get
+ * ahead while their GPUs wait for it, and so have shorter gaps or none. */
+static const struct rank_model *slowest_host(const struct step_model *model)
+{
+    const struct rank_model *slowest = NULL;
 
     for (struct rank_model *rank = model->ranks; rank < model->ranks + model->rank_count; rank++) {
-        const int64_t *parts = rank->parts;
-
-        if (rank->active && rank->stage == stage)
-            most_ns = MAX(most_ns, parts[PART_HOST] + parts[PART_LAUNCH_GAP] + parts[PART_STARVED]);
+        if (rank->active && rank->has_kernels && (!slowest || gaps_of(rank) > gaps_of(slowest)))
+            slowest = rank;
     }
-    return most_ns;
+    return slowest;
+}
+
+/* Whether the long gaps that all ranks have lie all over the model. */
+static bool is_all_over(const struct adviser *adviser, const struct idle_cause *cause,
+                        const struct rank_model *slowest)
+{
+    if ((cause->gaps_per_step < MANY_GAPS && !has_many_gaps(adviser->model, slowest)) ||
+        (cause->holder.is_module && cause->holder.share >= ONE_PLACE_SHARE) ||
+        (cause->holder.name && work_of(adviser, &cause->holder) != HOST_MODEL))
+        return false;
+    return adviser->model->step_source ||
+           cause->ns / (int64_t)MAX(cause->gaps_per_step, 1) <= MAX_MEAN_GAP_NS;
+}
+
+/* Returns what it saves, once the faults are fixed, if no GPU waits for its host. */
+static int64_t saving_of_launches(struct adviser *adviser)
+{
+    struct what_if fast = adviser->all_fixed;
+
+    adviser->failed |= !replay_find_starved(adviser->replay);
+    fast.fast_launches = true;
+    return adviser->all_fixed_ns - replay_predict(adviser->replay, &fast);
+}
+
+/* A host that is slow to launch every kernel leaves both short and long gaps, all over the model.
+ */
+static struct slow_launches find_slow_launches(struct adviser *adviser)
+{
+    const struct step_model *model = adviser->model;
+    const struct slow_launches none = {.part = PART_COUNT};
+    const struct rank_model *slowest = slowest_host(model);
+    struct idle_cause cause;
+
+    if (!model->has_launches || !slowest || gaps_of(slowest) <= model->step_ns / WORTH_DIVISOR / 2)
+        return none;
+    bool are_short =
+        adviser_mean(adviser, PART_LAUNCH_GAP).ns > adviser_mean(adviser, PART_HOST).ns;
+    struct slow_launches slow = {.part = are_short ? PART_LAUNCH_GAP : PART_HOST};
+
+    if (find_cause(adviser, PART_HOST, &cause)) {
+        if (!is_all_over(adviser, &cause, slowest))
+            return none;
+        slow.saving_ns = saving_of_launches(adviser);
+        return slow;
+    }
+    /* Hosts that are ahead have no gaps, so the ranks may have none in common. */
+    if (!model->step_source || !model->transfers->count ||
+        (!are_short && !has_many_gaps(model, slowest)))
+        return none;
+    struct idle_time time = idle_time_of(adviser, PART_LAUNCH_GAP);
+    int64_t common_ns = common_time(adviser, &time, NULL);
+
+    slow.saving_ns = saving_of_launches(adviser);
+    return slow.saving_ns > MAX(model->step_ns / UNSHARED_DIVISOR, 2 * common_ns) ? slow : none;
 }
 
 /* Adds one finding for the gaps of both lengths. A transfer may fill a gap without being its cause.
  */
-static void add_slow_launches(struct adviser *adviser, enum step_part part, const char *title)
+static void add_slow_launches(struct adviser *adviser, const char *title)
 {
+    const struct step_model *model = adviser->model;
+    struct slow_launches slow = adviser->slow_launches;
     struct idle_time time = idle_time_of(adviser, PART_HOST);
     struct idle_cause cause;
 
-    time.with = PART_BIT(PART_LAUNCH_GAP) | PART_BIT(PART_STARVED);
-    int64_t ns = common_time(adviser, &time, NULL);
-    /* A fault's finding has the gaps of the ranks or steps that stand out. */
-    bool has_faults = adviser->all_fixed_ns < adviser->model->step_ns;
-    int64_t saving_ns =
-        has_faults ? ns
-                   : slowest_hosts_gaps(adviser->model, choose_stage(adviser->model, PART_HOST));
-    struct perf_finding *finding = finding_add(adviser, saving_ns, UNKNOWN, LAUNCH_REMEDY);
+    time.with = PART_BIT(PART_LAUNCH_GAP);
+    slow.saving_ns = MAX(slow.saving_ns, common_time(adviser, &time, NULL));
+    struct perf_finding *finding = finding_add(adviser, slow.saving_ns, UNKNOWN, LAUNCH_REMEDY);
 
+    if (finding == &adviser->dropped)
+        return;
+    /* The findings that follow get only what this one leaves. */
+    adviser->all_fixed.fast_launches = true;
+    adviser->all_fixed_ns = MAX(adviser->all_fixed_ns - slow.saving_ns, 0);
     buffer_add_string(&finding->title, title);
-    begin_evidence(adviser, part, "computes nothing", ns, &finding->evidence);
+    time.with |= PART_BIT(PART_STARVED);
+    int64_t ns = common_time(adviser, &time, NULL);
+
+    if (2 * ns < slow.saving_ns) {
+        buffer_printf(&finding->evidence,
+                      "The rank whose CPU is furthest behind computes nothing for %s%s, in many "
+                      "gaps before its next kernel is launched. The others wait for whichever rank "
+                      "is behind.",
+                      text_duration((double)gaps_of(slowest_host(model))).text, adviser->per_step);
+        return;
+    }
+    begin_evidence(adviser, slow.part, "computes nothing", ns, &finding->evidence);
     buffer_add_string(&finding->evidence, ", in many gaps before its next kernel is launched.");
-    if (!find_cause(adviser, part, &cause) || !cause.holder.name)
+    if (!find_cause(adviser, slow.part, &cause) || !cause.holder.name)
         return;
     buffer_add_string(&finding->where, name_of(adviser, &cause.holder));
     buffer_printf(&finding->evidence, " '%s' has %.0f%% of the idle time in the %s ones.",
                   name_of(adviser, &cause.holder), 100 * cause.holder.share,
-                  part == PART_HOST ? "long" : "short");
+                  slow.part == PART_HOST ? "long" : "short");
 }
 
 void find_launch_bound(struct adviser *adviser)
 {
     const char *title = "Launch-bound: the GPU waits for the CPU to launch kernels";
-    enum step_part most = find_slow_launches(adviser);
 
-    if (most == PART_LAUNCH_GAP)
-        add_slow_launches(adviser, most, title);
-    else if (most == PART_COUNT)
+    adviser->slow_launches = find_slow_launches(adviser);
+    if (adviser->slow_launches.part == PART_LAUNCH_GAP)
+        add_slow_launches(adviser, title);
+    else if (adviser->slow_launches.part == PART_COUNT)
         add_idle_time(adviser, PART_LAUNCH_GAP, title,
                       "in short gaps that end when the next kernel is launched", LAUNCH_REMEDY);
 }
@@ -489,11 +558,11 @@ static bool stands_out_on_cpu(const struct adviser *adviser, const struct idle_c
 void find_host_bound(struct adviser *adviser)
 {
     bool on_gpus = has_kernels(adviser->model);
-    enum step_part most = find_slow_launches(adviser);
+    enum step_part most = adviser->slow_launches.part;
     struct idle_cause cause;
 
     if (most == PART_HOST)
-        add_slow_launches(adviser, most, "Host-bound: the CPU is too slow to keep the GPU busy");
+        add_slow_launches(adviser, "Host-bound: the CPU is too slow to keep the GPU busy");
     if (most != PART_COUNT || !find_cause(adviser, PART_HOST, &cause) || !cause.holder.name ||
         (!on_gpus && !stands_out_on_cpu(adviser, &cause)))
         return;
@@ -519,7 +588,7 @@ void find_idle_gpu(struct adviser *adviser)
 
     time.without = PART_BIT(PART_PAGEABLE) | PART_BIT(PART_COPY) | PART_BIT(PART_INPUT) |
                    PART_BIT(PART_LAUNCH_GAP) | PART_BIT(PART_PAUSED);
-    if (adviser_has_finding(adviser, "host_bound") || find_slow_launches(adviser) != PART_COUNT)
+    if (adviser_has_finding(adviser, "host_bound") || adviser->slow_launches.part != PART_COUNT)
         time.without |= PART_BIT(PART_HOST);
     else if (model->steady_steps < MIN_STEPS_FOR_EDGES)
         time.without |= PART_BIT(PART_EDGE);

@@ -3,13 +3,14 @@
 #include "analysis/diagnose/findings/adviser.h"
 
 /* Predicts a step with all faults fixed and equal stages. In an ideal one, nothing but the stages'
- * work takes time. */
+ * usual work takes time. */
 static int64_t step_if_even(struct adviser *adviser, bool is_ideal)
 {
     struct what_if even = adviser->all_fixed;
 
     even.even_stages = true;
     even.without_idling = is_ideal;
+    even.even_batches |= is_ideal;
     even.instant = is_ideal ? INSTANT_SMALL | INSTANT_FETCHES | INSTANT_OTHERS : 0;
     return replay_predict(adviser->replay, &even);
 }
@@ -26,10 +27,14 @@ void find_uneven_stages(struct adviser *adviser)
             heaviest = stage;
     }
     const struct rank_list *ranks = &model->stages[heaviest].ranks;
-    struct perf_finding *finding =
-        finding_add(adviser, adviser->all_fixed_ns - step_if_even(adviser, false),
-                    ranks->count == 1 ? ranks->items[0] : UNKNOWN,
-                    "Move layers from that stage to the others.");
+    /* A slow rank's extra work grows with its stage's, so even stages can save more if they come
+     * first. */
+    int64_t if_first_ns =
+        model->step_ns - replay_predict(adviser->replay, &(struct what_if){.even_stages = true});
+    int64_t if_last_ns = adviser->all_fixed_ns - step_if_even(adviser, false);
+    struct perf_finding *finding = finding_add(adviser, MAX(if_first_ns, if_last_ns),
+                                               ranks->count == 1 ? ranks->items[0] : UNKNOWN,
+                                               "Move layers from that stage to the others.");
 
     buffer_printf(&finding->title, "The pipeline is unbalanced: stage %d has the most work",
                   heaviest);
