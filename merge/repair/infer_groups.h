@@ -5,8 +5,7 @@
  * Operation lists that could hold partners form a channel: those of one named group, of one
  * direction of messages between two ranks, or all of one library whose group is unknown. In each
  * channel one rank leads, and pairing.h pairs every other rank with it. Where the group is unknown,
- * it is the one that fits best among those that the leader's trace lists, or else it consists of
- * the ranks that can be paired with the leader. Messages come last, so that they can use what the
+ * group_search.h finds it. Messages come last, so that they can use what the
  * collectives show about clocks and step numbers. */
 #ifndef MERGE_REPAIR_INFER_GROUPS_H
 #define MERGE_REPAIR_INFER_GROUPS_H
