@@ -101,7 +101,7 @@ void comm_kernels_free(struct comm_kernels *kernels)
     free(kernels->added.items);
     string_table_free(&kernels->texts);
     free(kernels->known.items);
-    map_free(&kernels->by_name);
+    id_cache_free(&kernels->by_name);
 }
 
 static bool parse_kind(const char *kind, struct comm_kernel_row *row)
@@ -263,18 +263,18 @@ static struct comm_kernel classify(const struct comm_kernels *kernels, const cha
 struct comm_kernel comm_kernels_find(struct comm_kernels *kernels, const struct string_table *names,
                                      uint32_t id, bool *failed)
 {
-    struct map_slot *slot = map_insert(&kernels->by_name, id);
+    uint32_t *number = id_cache_at(&kernels->by_name, id);
 
-    if (slot && !slot->number) {
+    if (number && !*number) {
         struct comm_kernel kernel = classify(kernels, string_table_get(names, id));
 
         if (kernel.role == ROLE_COMPUTES)
-            slot->number = SIZE_MAX;
+            *number = COMM_KERNELS_COMPUTES;
         else if (ARRAY_PUSH(kernels->known, kernel))
-            slot->number = kernels->known.count;
+            *number = (uint32_t)kernels->known.count;
     }
-    *failed |= !slot || !slot->number;
-    if (!slot || !slot->number || slot->number == SIZE_MAX)
+    *failed |= !number || !*number;
+    if (!number || !*number || *number == COMM_KERNELS_COMPUTES)
         return (struct comm_kernel){0};
-    return kernels->known.items[slot->number - 1];
+    return kernels->known.items[*number - 1];
 }

@@ -5,7 +5,7 @@
 #define MERGE_COMM_KERNELS_H
 
 #include "base/error.h"
-#include "base/map.h"
+#include "base/id_cache.h"
 #include "base/model/fields.h"
 #include "base/string_table.h"
 
@@ -36,8 +36,10 @@ struct comm_kernels {
     ARRAY(struct comm_kernel_row) added;
     struct string_table texts; /* of the added rows */
     ARRAY(struct comm_kernel) known;
-    struct map by_name; /* indexes into `known` plus one, or SIZE_MAX for a kernel that computes */
+    struct id_cache by_name; /* indexes into `known` plus one, or COMM_KERNELS_COMPUTES */
 };
+
+#define COMM_KERNELS_COMPUTES UINT32_MAX
 
 void comm_kernels_free(struct comm_kernels *kernels);
 
@@ -48,5 +50,12 @@ int comm_kernels_read(struct comm_kernels *kernels, const char *path, struct err
  * when out of memory. */
 struct comm_kernel comm_kernels_find(struct comm_kernels *kernels, const struct string_table *names,
                                      uint32_t id, bool *failed);
+
+/* A fast path for the above: whether it has already found that this kernel only computes. */
+static inline bool comm_kernels_known_to_compute(const struct comm_kernels *kernels, uint32_t id)
+{
+    return id < kernels->by_name.numbers.count &&
+           kernels->by_name.numbers.items[id] == COMM_KERNELS_COMPUTES;
+}
 
 #endif

@@ -140,11 +140,6 @@ const char *trace_category_name(const struct trace *trace, uint32_t category)
                                      : trace_name(trace, category - CATEGORY_COUNT);
 }
 
-struct comm_kernel trace_comm_kernel(struct trace *trace, uint32_t name)
-{
-    return comm_kernels_find(&trace->comm_kernels, &trace->names, name, &trace->failed);
-}
-
 const char *trace_host_name(const struct trace *trace, int host)
 {
     return host < 0 || trace->hosts.items[host].anonymous

@@ -176,7 +176,12 @@ uint32_t trace_category(struct trace *trace, const char *name);
 const char *trace_category_name(const struct trace *trace, uint32_t category);
 
 /* What a kernel of this name does. Caches its answers. */
-struct comm_kernel trace_comm_kernel(struct trace *trace, uint32_t name);
+static inline struct comm_kernel trace_comm_kernel(struct trace *trace, uint32_t name)
+{
+    if (comm_kernels_known_to_compute(&trace->comm_kernels, name))
+        return (struct comm_kernel){0};
+    return comm_kernels_find(&trace->comm_kernels, &trace->names, name, &trace->failed);
+}
 
 /* Whether it communicates, as NCCL's kernels do. */
 static inline bool trace_is_nccl_kernel(struct trace *trace, uint32_t name)

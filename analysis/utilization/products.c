@@ -44,7 +44,7 @@ struct products {
     struct slices slices;
     struct spill_buffer *operators; /* their threads are known only after all events */
     struct sorter *sorter;
-    struct map rules;        /* by name: its flops_rule_for(), plus one */
+    struct id_cache rules;   /* by name: its flops_rule_for(), plus one */
     struct map convolutions; /* by key: the forward FLOPs that a backward pass has shown */
     bool has_flops;
 
@@ -76,19 +76,19 @@ void products_destroy(struct products *products)
     slices_free(&products->slices);
     spill_buffer_destroy(products->operators);
     sorter_destroy(products->sorter);
-    map_free(&products->rules);
+    id_cache_free(&products->rules);
     map_free(&products->convolutions);
     free(products);
 }
 
 static int rule_of(struct products *products, uint32_t name)
 {
-    struct map_slot *slot = map_insert(&products->rules, name);
+    uint32_t *number = id_cache_at(&products->rules, name);
 
-    products->slices.trace->failed |= !slot;
-    if (slot && !slot->number)
-        slot->number = 1 + (uint64_t)flops_rule_for(trace_name(products->slices.trace, name));
-    return slot ? (int)slot->number - 1 : 0;
+    products->slices.trace->failed |= !number;
+    if (number && !*number)
+        *number = 1 + (uint32_t)flops_rule_for(trace_name(products->slices.trace, name));
+    return number ? (int)*number - 1 : 0;
 }
 
 static enum precision precision_of(const struct json_value *args)

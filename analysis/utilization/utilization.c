@@ -32,7 +32,7 @@ struct utilization_meter {
     struct slices slices;
     struct products *products;
     struct spill_buffer *runs;
-    struct map use_by_name;        /* the index in result.kernels, plus one */
+    struct id_cache use_by_name;   /* the index in result.kernels, plus one */
     uint64_t *devices;             /* by rank: a bit for each GPU that ran its kernels */
     struct paged_array *has_flops; /* a bool for each of model.rank_steps */
     struct step_window last_step;
@@ -70,7 +70,7 @@ void utilization_destroy(struct utilization_meter *meter)
     products_destroy(meter->products);
     spill_buffer_destroy(meter->runs);
     paged_array_destroy(meter->has_flops);
-    map_free(&meter->use_by_name);
+    id_cache_free(&meter->use_by_name);
     free(meter->devices);
     free(meter);
 }
@@ -78,18 +78,18 @@ void utilization_destroy(struct utilization_meter *meter)
 /* Finds or adds a kernel's row. Returns NULL when out of memory, which is noted in the trace. */
 static struct kernel_use *use_of(struct utilization_meter *meter, uint32_t name)
 {
-    struct map_slot *slot = map_insert(&meter->use_by_name, name);
+    uint32_t *number = id_cache_at(&meter->use_by_name, name);
 
-    if (slot && !slot->number) {
+    if (number && !*number) {
         const char *text = trace_name(meter->trace, name);
         struct kernel_use use = {name, kernel_name_is_product(text), !strcmp(text, "CUDA graph"),
                                  .precision = kernel_name_precision(text)};
 
         if (ARRAY_PUSH(meter->result.kernels, use))
-            slot->number = meter->result.kernels.count;
+            *number = (uint32_t)meter->result.kernels.count;
     }
-    meter->trace->failed |= !slot || !slot->number;
-    return slot && slot->number ? &meter->result.kernels.items[slot->number - 1] : NULL;
+    meter->trace->failed |= !number || !*number;
+    return number && *number ? &meter->result.kernels.items[*number - 1] : NULL;
 }
 
 static bool computes(struct utilization_meter *meter, const struct event *event)
