@@ -6,6 +6,7 @@
 #include "analysis/render/columns.h"
 #include "analysis/report/json_writer.h"
 #include "analysis/report/long_table.h"
+#include "base/cover.h"
 #include "base/file.h"
 #include "base/model/tcp_samples.h"
 #include "base/text.h"
@@ -38,7 +39,7 @@ struct device_record {
 struct device_track {
     const char *name;
     double value;                /* of its last sample */
-    int64_t time_ns, covered_ns; /* that sample's time, and the host's covered_ns then */
+    int64_t time_ns, covered_ns; /* that sample's time, and the time in operations until then */
     double bytes;
     int64_t active_ns; /* of a port: the time in operations during which it moved those */
     double all_bytes;  /* of a port: also outside operations */
@@ -49,7 +50,7 @@ struct network_devices {
     struct sorter *sorter;
     bool has_samples;
     ARRAY(struct device_track) tracks;
-    int64_t covered_ns, until_ns; /* the union of the host's operations so far, and its end */
+    struct cover operations; /* the host's, so far */
 };
 
 static int create(const void *options, const struct analysis_context *context, void **state,
@@ -122,7 +123,7 @@ static int on_event(void *state, const struct event *event, struct error *err)
 static bool take_sample(struct network_devices *devices, const char *name, int64_t time_ns,
                         double value)
 {
-    int64_t covered_ns = devices->covered_ns - MAX(devices->until_ns - time_ns, 0);
+    int64_t covered_ns = cover_before(&devices->operations, time_ns);
     struct device_track *track = devices->tracks.items;
 
     while (track != ARRAY_END(devices->tracks) && track->name != name)
@@ -260,7 +261,7 @@ static void finish_host(struct network_devices *devices, struct long_table *tabl
     }
     look_for_better_path(devices, host);
     devices->tracks.count = 0;
-    devices->covered_ns = devices->until_ns = 0;
+    devices->operations = (struct cover){0};
 }
 
 static int finish(void *state, struct error *err)
@@ -280,8 +281,7 @@ static int finish(void *state, struct error *err)
             finish_host(devices, &table, host);
         host = (int)sorted.key.part[0];
         if (!record->name) {
-            devices->covered_ns += MAX(record->end_ns - MAX(time_ns, devices->until_ns), 0);
-            devices->until_ns = MAX(devices->until_ns, record->end_ns);
+            cover_add(&devices->operations, time_ns, record->end_ns);
         } else if (!take_sample(devices, trace_name(&report->trace, record->name), time_ns,
                                 record->value)) {
             rc = error_no_memory(err);

@@ -160,7 +160,7 @@ static int take_slice(struct diagnosis *diag, const struct event *event, struct 
 
     if (rc < 0)
         return rc;
-    rc = places_add(&diag->stragglers.faults.places, model, event, err);
+    rc = places_add(&diag->stragglers.faults.places, model, event, name & NAME_LOADS_DATA, err);
     if (rc == 0 && name & NAME_LOADS_DATA && event->category == CATEGORY_USER_ANNOTATION)
         rc = trimmed_add_time(model, event, PART_INPUT, event->end_ns - event->start_ns, err);
     return rc < 0 ? rc : activity_add_event(model, event, name & NAME_LOADS_DATA, err);
@@ -180,7 +180,8 @@ static int take_range_summary(struct diagnosis *diag, const struct event *event,
         return 0;
     if (!name)
         return error_no_memory(err);
-    int rc = places_add_summary(&diag->stragglers.faults.places, model, event, range, busy_ns, err);
+    int rc = places_add_summary(&diag->stragglers.faults.places, model, event, range,
+                                name & NAME_LOADS_DATA, busy_ns, err);
 
     return rc == 0 && name & NAME_LOADS_DATA
                ? trimmed_add_time(model, event, PART_INPUT, busy_ns, err)
@@ -224,7 +225,7 @@ static int on_event(void *state, const struct event *event, struct error *err)
     if (event->category == CATEGORY_PYTHON_SAMPLE)
         holders_add_event(&diag->model, event);
     if (rc == 0 && event->category == CATEGORY_PYTHON_SAMPLE)
-        return places_add(&diag->stragglers.faults.places, &diag->model, event, err);
+        return places_add(&diag->stragglers.faults.places, &diag->model, event, false, err);
     if (rc == 0 && event->category == CATEGORY_TRACER)
         return take_tracer_event(diag, event, err);
     if (rc < 0 || event->shape != SHAPE_SLICE || !event_is_counted(event) ||

@@ -2,7 +2,7 @@
 #include "analysis/hang/model.h"
 
 /* What the culprits did. A cause without a row has no culprits. */
-static const char *const deeds[CAUSE_COUNT] = {
+static const char *const what_culprits_did[CAUSE_COUNT] = {
     [CAUSE_MISMATCH] = "made a call that does not match",
     [CAUSE_DEAD_PROCESS] = "died",
     [CAUSE_SILENT_NODE] = "stopped reporting",
@@ -13,14 +13,14 @@ static const char *const deeds[CAUSE_COUNT] = {
 
 static void add_reason(struct buffer *out, const struct stuck_op *stuck)
 {
-    if (!deeds[stuck->cause] || !stuck->culprits.count) {
+    if (!what_culprits_did[stuck->cause] || !stuck->culprits.count) {
         buffer_add_string(out, "no rank is known to be at fault");
         return;
     }
     if (stuck->doubts)
         buffer_add_string(out, "it seems that ");
     rank_list_add_text(out, &stuck->culprits);
-    buffer_printf(out, " %s", deeds[stuck->cause]);
+    buffer_printf(out, " %s", what_culprits_did[stuck->cause]);
 }
 
 static bool has_suspects(const struct hang_model *model)
@@ -62,7 +62,7 @@ void hang_sum_up(struct hang_model *model)
     summary->since_ns = root->since_ns;
     for (size_t i = 0; i < model->stuck.count; i++)
         summary->since_ns = MIN(summary->since_ns, model->stuck.items[i].since_ns);
-    if (deeds[root->cause])
+    if (what_culprits_did[root->cause])
         hang_add_ranks(model, &summary->culprits, &root->culprits);
     model->trace->failed |= reason.failed;
     buffer_free(&reason);

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/cover.h"
+
 void rate_add_time(struct rate *rate, int64_t bytes, int64_t busy_ns)
 {
     rate->bytes += (double)bytes;
@@ -10,8 +12,7 @@ void rate_add_time(struct rate *rate, int64_t bytes, int64_t busy_ns)
 
 void rate_add_interval(struct rate *rate, int64_t bytes, int64_t start_ns, int64_t end_ns)
 {
-    rate_add_time(rate, bytes, end_ns - MAX(start_ns, rate->until_ns));
-    rate->until_ns = MAX(rate->until_ns, end_ns);
+    rate_add_time(rate, bytes, cover_extend(&rate->until_ns, start_ns, end_ns));
 }
 
 double rate_of(const struct rate *rate)

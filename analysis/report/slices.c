@@ -113,6 +113,13 @@ const char *slices_module_path(struct slices *slices, const struct event *event)
     return path->data;
 }
 
+uint32_t slices_module_name(struct slices *slices, const struct event *event)
+{
+    const char *path = slices_module_path(slices, event);
+
+    return path ? string_table_add_string(&slices->trace->names, path) : 0;
+}
+
 bool slices_is_on_host(const struct trace *trace, const struct event *event)
 {
     return event->shape == SHAPE_SLICE && event_is_counted(event) &&

@@ -31,6 +31,9 @@ uint32_t slices_label(const struct trace *trace, const struct event *event,
  * DDP, FSDP, checkpointing and torch.compile; or NULL. It is valid until the next call. */
 const char *slices_module_path(struct slices *slices, const struct event *event);
 
+/* Returns the same path as one of the trace's names, or 0. */
+uint32_t slices_module_name(struct slices *slices, const struct event *event);
+
 /* Whether the event is a slice of CPU work. The profiler's own span over the trace is not. */
 bool slices_is_on_host(const struct trace *trace, const struct event *event);
 

@@ -3,7 +3,6 @@
 #include <strings.h>
 
 #include "analysis/steps/holders.h"
-#include "analysis/steps/host_work.h"
 #include "base/model/step_name.h"
 #include "base/text.h"
 #include "merge/trimmed.h"
@@ -67,8 +66,7 @@ static enum span_kind span_of(struct trace *trace, const struct event *event, bo
     return event->category == CATEGORY_CPU_OP ? SPAN_HOST_OPERATION : SPAN_COUNT;
 }
 
-/* Returns host_work_of() a name, which it remembers. */
-static enum host_work work_of(struct step_model *model, uint32_t name)
+enum host_work activity_host_work(struct step_model *model, uint32_t name)
 {
     struct trace *trace = &model->report->trace;
 
@@ -95,7 +93,7 @@ static int add_host_work(struct step_model *model, uint32_t number, const struct
     if (event->end_ns - event->start_ns < HOLDERS_MIN_NS || event_is_on_gpu(event) ||
         event->category == CATEGORY_GPU_USER_ANNOTATION || event_op(event) != OP_NONE)
         return 0;
-    enum host_work work = work_of(model, event->name);
+    enum host_work work = activity_host_work(model, event->name);
     enum span_kind span = SPAN_COUNT;
 
     if (work == HOST_PROFILER)

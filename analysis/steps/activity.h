@@ -7,6 +7,7 @@
 #ifndef ANALYSIS_STEPS_ACTIVITY_H
 #define ANALYSIS_STEPS_ACTIVITY_H
 
+#include "analysis/steps/host_work.h"
 #include "analysis/steps/model.h"
 
 enum span_kind {
@@ -42,6 +43,9 @@ struct span {
 
 /* Whether a range or operator of this name is one in which a job waits for its input data. */
 bool activity_loads_data(const char *name);
+
+/* Returns host_work_of() one of the trace's names, which the model remembers. */
+enum host_work activity_host_work(struct step_model *model, uint32_t name);
 
 /* Adds the spans of one of the job's slices. `loads_data` is activity_loads_data() of its name. */
 int activity_add_event(struct step_model *model, const struct event *event, bool loads_data,

@@ -126,16 +126,16 @@ void holders_add_event(struct step_model *model, const struct event *event)
 
     if (!holders->is_watched[trace_rank_of(trace, event)])
         return;
-    if (event_is_cuda_call(event))
+    if (event_is_cuda_call(event) && !map_find(&holders->launching, event->track))
         trace->failed |= !map_insert(&holders->launching, event->track);
     if (!may_hold(trace, event))
         return;
-    const char *path = slices_module_path(&holders->args, event);
-    uint32_t name = path ? string_table_add_string(&trace->names, path) : event->name;
+    uint32_t module = slices_module_name(&holders->args, event);
+    uint32_t name = module ? module : event->name;
 
     PAGED_ARRAY_PUSH(holders->slices, struct host_slice,
                      (struct host_slice){event->start_ns, event->end_ns, event->track, name,
-                                         event->category, path != NULL});
+                                         event->category, module != 0});
 }
 
 void holders_add_gap(struct step_model *model, size_t rank, size_t step, enum step_part part,

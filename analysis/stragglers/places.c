@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "analysis/steps/activity.h"
-#include "analysis/steps/host_work.h"
+#include "base/cover.h"
 #include "base/heap.h"
 #include "base/text.h"
 
@@ -27,41 +27,17 @@ void places_free(struct places *places)
     sorter_destroy(places->slices);
     rank_sums_free(&places->brief);
     slices_free(&places->args);
-    free(places->kinds.items);
 }
 
-static enum work_kind kind_of(const char *name)
+static enum work_kind kind_of(struct step_model *model, uint32_t name, bool loads_data)
 {
-    enum host_work work = host_work_of(name);
+    enum host_work work = activity_host_work(model, name);
 
     if (work == HOST_GARBAGE)
         return WORK_GARBAGE;
     if (work == HOST_CHECKPOINT)
         return WORK_CHECKPOINT;
-    return activity_loads_data(name) ? WORK_INPUT : WORK_HOST;
-}
-
-/* Sets a place's kind of work from its name. Returns false when out of memory. */
-static bool read_kind(struct places *places, const struct trace *trace, struct place *place)
-{
-    while (place->name >= places->kinds.count) {
-        if (!ARRAY_PUSH(places->kinds, 0))
-            return false;
-    }
-    uint8_t *kind = &places->kinds.items[place->name];
-
-    if (!*kind)
-        *kind = (uint8_t)(kind_of(trace_name(trace, place->name)) + 1);
-    place->work = *kind - 1;
-    return true;
-}
-
-static uint32_t read_module(struct places *places, struct trace *trace, const struct event *event)
-{
-    places->args.trace = trace;
-    const char *path = slices_module_path(&places->args, event);
-
-    return path ? string_table_add_string(&trace->names, path) : 0;
+    return loads_data ? WORK_INPUT : WORK_HOST;
 }
 
 static int add_record(struct places *places, const struct step_model *model,
@@ -74,8 +50,9 @@ static int add_record(struct places *places, const struct step_model *model,
     if (!places->slices &&
         !(places->slices = sorter_create(model->pager.budget, MODEL_SMALL_PERCENT)))
         return error_no_memory(err);
+    places->args.trace = trace;
     if (record.place.type == PLACE_RANGE)
-        record.place.module = read_module(places, trace, event);
+        record.place.module = slices_module_name(&places->args, event);
     places->has_pauses |= record.place.work >= WORK_GARBAGE;
     record.track = event->track;
     return sorter_add(places->slices, key, &record, sizeof(record), err);
@@ -113,8 +90,8 @@ static bool read_type(struct trace *trace, const struct event *event, struct pla
     return event->category == CATEGORY_CPU_OP || event->category == CATEGORY_USER_ANNOTATION;
 }
 
-int places_add(struct places *places, const struct step_model *model, const struct event *event,
-               struct error *err)
+int places_add(struct places *places, struct step_model *model, const struct event *event,
+               bool loads_data, struct error *err)
 {
     struct trace *trace = &model->report->trace;
     struct place place = {event->name, .work = WORK_HOST};
@@ -123,8 +100,8 @@ int places_add(struct places *places, const struct step_model *model, const stru
     if (!read_type(trace, event, &place))
         return 0;
     if (place.type <= PLACE_STACK && place.work == WORK_HOST &&
-        event->category != CATEGORY_PYTHON_SAMPLE && !read_kind(places, trace, &place))
-        return error_no_memory(err);
+        event->category != CATEGORY_PYTHON_SAMPLE)
+        place.work = kind_of(model, place.name, loads_data);
     if (place.type == PLACE_STACK && place.work >= WORK_GARBAGE)
         place.type = PLACE_OPERATION;
     if (ns >= (place.type == PLACE_RANGE ? MIN_SORTED_RANGE_NS : MIN_SORTED_NS))
@@ -161,31 +138,12 @@ int places_add_launch(struct places *places, const struct step_model *model,
                       &(struct event){call->start_ns, start_ns, .track = call->track}, record, err);
 }
 
-int places_add_summary(struct places *places, const struct step_model *model,
-                       const struct event *event, uint32_t name, int64_t busy_ns, struct error *err)
+int places_add_summary(struct places *places, struct step_model *model, const struct event *event,
+                       uint32_t name, bool loads_data, int64_t busy_ns, struct error *err)
 {
-    struct place place = {name, .type = PLACE_RANGE};
+    struct place place = {name, .type = PLACE_RANGE, .work = kind_of(model, name, loads_data)};
 
-    if (!read_kind(places, &model->report->trace, &place))
-        return error_no_memory(err);
     return add_record(places, model, event, (struct place_record){place, 0, busy_ns}, err);
-}
-
-/* The union of intervals that come in the order of their starts. */
-struct cover {
-    int64_t total_ns, until_ns;
-};
-
-static void cover_add(struct cover *cover, int64_t start_ns, int64_t end_ns)
-{
-    cover->total_ns += MAX(end_ns - MAX(start_ns, cover->until_ns), 0);
-    cover->until_ns = MAX(cover->until_ns, end_ns);
-}
-
-/* Returns how much is covered before a time, which no interval so far may start after. */
-static int64_t covered_by(const struct cover *cover, int64_t time_ns)
-{
-    return cover->total_ns - MAX(cover->until_ns - time_ns, 0);
 }
 
 struct open_slice {
@@ -235,8 +193,8 @@ static bool close_slice(const struct place_sweep *sweep, const struct open_slice
     if (slice->record.busy_ns != UNKNOWN) {
         ns = length_ns = MIN(slice->record.busy_ns, length_ns);
     } else if (time.place.work != WORK_KERNELS) {
-        ns -= covered_by(cover_for(sweep, time.place), slice->end_ns) - slice->covered_ns;
-        length_ns -= covered_by(&sweep->blocked, slice->end_ns) - slice->blocked_ns;
+        ns -= cover_before(cover_for(sweep, time.place), slice->end_ns) - slice->covered_ns;
+        length_ns -= cover_before(&sweep->blocked, slice->end_ns) - slice->blocked_ns;
         /* The GPU idles only once it has run out of the work that was queued before. */
         if (rank->has_kernels && ns > 0)
             start_ns = slice->end_ns - ns;
@@ -296,8 +254,8 @@ static bool open_slice(struct place_sweep *sweep, struct open_slice slice)
         text_after(trace_name(trace, trace->tracks.items[slice.record.track].name),
                    "loader worker"))
         return true;
-    slice.covered_ns = covered_by(cover_for(sweep, place), slice.start_ns);
-    slice.blocked_ns = covered_by(&sweep->blocked, slice.start_ns);
+    slice.covered_ns = cover_before(cover_for(sweep, place), slice.start_ns);
+    slice.blocked_ns = cover_before(&sweep->blocked, slice.start_ns);
     slice.launched_ns = sweep->launched_ns;
     slice.is_in_input = slice.end_ns <= sweep->input_until_ns;
     if (slice.record.busy_ns == UNKNOWN) {

@@ -35,24 +35,23 @@ struct places {
     struct sorter *slices;
     struct rank_sums brief; /* by places_key(): slices that are too short to sort, in any step */
     struct slices args;
-    ARRAY(uint8_t) kinds; /* by name: its enum work_kind plus one, or 0 until it is needed */
     bool has_pauses;
 };
 
 void places_free(struct places *places);
 
-/* Adds a slice, or a sample of a Python stack. It ignores those that are no place. */
-int places_add(struct places *places, const struct step_model *model, const struct event *event,
-               struct error *err);
+/* Adds a slice, or a sample of a Python stack. It ignores those that are no place. `loads_data` is
+ * activity_loads_data() of its name. */
+int places_add(struct places *places, struct step_model *model, const struct event *event,
+               bool loads_data, struct error *err);
 
 /* Adds the kernels of a MATCH_LAUNCH to the ranges around their launch call. */
 int places_add_launch(struct places *places, const struct step_model *model,
                       const struct match *match, struct error *err);
 
 /* Adds a summary of ranges called `name`, which took `busy_ns` together. */
-int places_add_summary(struct places *places, const struct step_model *model,
-                       const struct event *event, uint32_t name, int64_t busy_ns,
-                       struct error *err);
+int places_add_summary(struct places *places, struct step_model *model, const struct event *event,
+                       uint32_t name, bool loads_data, int64_t busy_ns, struct error *err);
 
 /* The part of one slice that lies in one step. */
 struct place_time {
