@@ -332,6 +332,8 @@ static bool list_links(struct paged_array *tallies, double slow_fraction, double
         double typical = sockets_are_slow ? list->typical_bytes_per_s : of_transfers;
         struct link link = link_tally_judge(tally, slow_fraction * typical);
 
+        link.has_slow_bursts =
+            tally->burst_bytes_per_s > 0 && tally->burst_bytes_per_s < list->typical_bytes_per_s;
         if (list->count && link.src != list->items[sender_first].src) {
             link_list_thin(list, sender_first, most_of_sender);
             sender_first = list->count;

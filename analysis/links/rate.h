@@ -42,6 +42,7 @@ struct link_tally {
     struct rate waited;     /* sends that may have waited for their receiver, without that wait */
     int64_t excused_ns;     /* the part of the measured time that may not be the link's fault */
     double likely_bytes_per_s; /* what a link that was too fast to time would sustain; or 0 */
+    double burst_bytes_per_s;  /* the kernel's delivery rate for its sockets; or 0 */
     double socket_bytes_per_s; /* what its sockets measured, even if it does not use that; or 0 */
     bool is_judged;            /* it crosses the network, so it can be called slow */
 };

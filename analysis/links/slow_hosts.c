@@ -4,6 +4,10 @@
 
 #include "analysis/links/link_list.h"
 
+/* Small messages never reach a link's rate. So a link's bursts are evidence only if it has carried
+ * this part of what the slow link has. */
+#define BUSY_DIVISOR 4
+
 /* A host's links in one direction, without those that are already explained. */
 struct link_counts {
     int measured, slow;
@@ -12,6 +16,7 @@ struct link_counts {
 
 struct suspect_host {
     struct link_counts out, in;
+    bool is_blamed;
 };
 
 struct slow_search {
@@ -124,6 +129,7 @@ static struct slow_place host_place(struct slow_search *search, struct host_evid
 {
     struct slow_place place = {evidence.host, -1, .direction = evidence.direction};
 
+    search->suspects[place.host].is_blamed = true;
     for (int src = 0; src < (int)search->suspect_count; src++) {
         if (src != place.host && place.direction & DIRECTION_IN)
             explain_between(search, src, place.host, &place);
@@ -135,6 +141,25 @@ static struct slow_place host_place(struct slow_search *search, struct host_evid
     return place;
 }
 
+/* Whether most of a host's other busy links have slow bursts. That shows a slow card even where
+ * the traffic was too brief to be timed. */
+static bool bursts_slowly(const struct slow_search *search, int host, const struct link *slow)
+{
+    const struct link_list *links = search->links;
+    size_t at = array_count_up_to(links->items, links->count, sizeof(struct link),
+                                  &(struct link){.src = host, .dst = -1}, link_compare_ends);
+    int lead = 0;
+
+    for (; at < links->count && links->items[at].src == host; at++) {
+        const struct link *link = &links->items[at];
+
+        if (link->dst != slow->src && link->dst != slow->dst &&
+            !search->suspects[link->dst].is_blamed && link->bytes >= slow->bytes / BUSY_DIVISOR)
+            lead += link->has_slow_bursts ? 1 : -1;
+    }
+    return lead > 0;
+}
+
 static struct slow_place pair_place(struct slow_search *search, const struct link *link)
 {
     struct slow_place place = {link->src, link->dst, .direction = DIRECTION_OUT};
@@ -144,6 +169,16 @@ static struct slow_place pair_place(struct slow_search *search, const struct lin
     if (is_unexplained(search, back)) {
         place.direction = DIRECTION_BOTH;
         explain(search, back, &place);
+    }
+    /* Bursts show only how a host sends, so the receiver can be blamed only for both directions. */
+    bool is_sender = bursts_slowly(search, link->src, link);
+    bool is_receiver = place.direction == DIRECTION_BOTH && bursts_slowly(search, link->dst, link);
+    int host = is_sender ? link->src : link->dst;
+
+    if (is_sender != is_receiver && !search->suspects[host].is_blamed) {
+        search->suspects[host].is_blamed = true;
+        place.host = host;
+        place.peer = -1;
     }
     return place;
 }

@@ -38,7 +38,8 @@ struct slow_hosts {
  *
  * A host is blamed if most of its measured links in one or both directions are slow, and those lead
  * to at least two peers. The host with the clearest evidence is taken first, and its links then
- * count against no other host. The remaining slow links are blamed on their pairs. */
+ * count against no other host. The remaining slow links are blamed on their pairs, unless just one
+ * host of a pair also sends slow bursts to most of its other peers. */
 bool slow_hosts_find(const struct report *report, struct slow_hosts *places);
 
 #endif

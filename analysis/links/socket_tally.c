@@ -80,10 +80,11 @@ void socket_tally_add(struct socket_tally *tally, const struct link_sample *samp
 static struct link_tally finish(struct socket_tally *sockets)
 {
     struct link_tally tally = sockets->sums;
-    double likely = 0;
 
     if (sockets->delivered_bytes > 0)
-        likely = round(exp(sockets->log_sum / sockets->delivered_bytes) / BURST_FACTOR);
+        tally.burst_bytes_per_s = exp(sockets->log_sum / sockets->delivered_bytes);
+    double likely = round(tally.burst_bytes_per_s / BURST_FACTOR);
+
     tally.link.by_sockets = true;
     tally.measured.bytes = steady_bytes(sockets);
     rate_accumulate(&tally.large.busy_ns, KERNEL_TICK_NS);

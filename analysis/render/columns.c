@@ -59,7 +59,7 @@ static void add_number(struct text_table *table, const char *key, const struct j
     else if (text_ends_with(key, "bytes"))
         table_add(table, "%s%s", sign, text_bytes(fabs(number)).text);
     else if (text_ends_with(key, "share"))
-        table_add(table, "%.1f%%", 100 * number);
+        table_add(table, "%.1f%%", fabs(number) < 0.0005 ? 0 : 100 * number);
     else if (text_ends_with(key, "flops") || text_ends_with(key, "flops_per_s"))
         table_add(table, "%s%s", text_flops(number).text, text_ends_with(key, "flops") ? "" : "/s");
     else if (is_whole && !is_label)

@@ -15,6 +15,8 @@ struct op_kind {
     struct graph_transfer transfer; /* the last one of this kind */
 };
 
+static const struct link_change any_link = {.host = -1, .peer = -1, .direction = DIRECTION_BOTH};
+
 /* Returns the mean over the steady steps, or over the whole trace for a kind that has none
  * there. */
 static double mean_of(const struct op_kind *kind)
@@ -126,7 +128,6 @@ static bool repeats_transfer(const struct op_kind *kind, int64_t *last_first)
 
 static void find_latency_and_width(struct op_costs *costs)
 {
-    const struct link_change any_link = {.host = -1, .peer = -1, .direction = DIRECTION_BOTH};
     double latency_ns = INFINITY;
     uint32_t widest[2] = {0}; /* of large collectives, and of small ones */
     bool crosses = false;
@@ -199,6 +200,8 @@ static double speed_of(const struct step_model *model, const struct what_if *cha
     const struct trace *trace = &model->report->trace;
     double speed = 0;
 
+    if (change->network_speed > 0 && joins_hosts(model, transfer, any_link))
+        speed = change->network_speed;
     for (const struct link_change *link = change->links; link < change->links + CHANGE_MAX_LINKS;
          link++) {
         if (!(link->speed > 0))

@@ -149,7 +149,7 @@ static void cut_work(struct replay *replay, struct replay_rank *state,
         state->now_ns += state->cut.sides[side].extra_ns * state->scales[side];
 }
 
-/* Leaves only that idle time in the rank's next step which has a cause of its own. */
+/* Scales the idle time of the rank's next step, so that its waits for launches are gone. */
 static void remove_launch_waits(const struct replay *replay, size_t number,
                                 struct replay_rank *state)
 {
@@ -160,13 +160,15 @@ static void remove_launch_waits(const struct replay *replay, size_t number,
     struct rank_step step = model_rank_step(replay->model, rank, state->steps);
     int64_t own_ns = step.parts[PART_INPUT] + step.parts[PART_PAGEABLE] + step.parts[PART_COPY] +
                      step.parts[PART_PAUSED];
-    int64_t mended_ns = 0;
+    int64_t gaps_ns = step.parts[PART_HOST] + step.parts[PART_LAUNCH_GAP];
+    int64_t other_ns = MAX(step.parts[PART_IDLE] - own_ns - gaps_ns, 0), mended_ns = 0;
 
     if (replay->delays && replay->change->mended)
         mended_ns = delays_sum(delays_in(replay->delays, number, state->steps),
                                replay->change->mended, SIDE_IDLE);
-    state->scales[SIDE_IDLE] =
-        (double)MAX(own_ns - mended_ns, 0) / (double)MAX(step.parts[PART_IDLE] - mended_ns, 1);
+    state->scales[SIDE_IDLE] = fmin((double)(MAX(own_ns - mended_ns, 0) + other_ns) /
+                                        (double)MAX(step.parts[PART_IDLE] - mended_ns, 1),
+                                    1);
 }
 
 static void take_turn(struct replay *replay, const struct replay_turn *turn)
@@ -238,7 +240,8 @@ static bool changes_anything(const struct step_model *model, const struct what_i
     bool any = change->even_stages || change->compute_speed > 0 || change->instant || change->ranks;
 
     any |= change->mended || change->even_batches || change->group_speeds ||
-           change->usual_transfers || change->without_idling || change->fast_launches;
+           change->usual_transfers || change->without_idling || change->fast_launches ||
+           change->network_speed > 0;
     for (size_t i = 0; i < CHANGE_MAX_LINKS; i++)
         any |= change->links[i].speed > 0;
     return any || (change->fixed && memchr(change->fixed, true, model->rank_count));

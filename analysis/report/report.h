@@ -34,7 +34,8 @@ struct link {
     double bytes_per_s;
     enum basis basis;
     bool slow;
-    bool by_sockets; /* the figures are those of the TCP sockets, and count no transfers */
+    bool has_slow_bursts; /* by its sockets, even bursts stay below the typical sustained rate */
+    bool by_sockets;      /* the figures are those of the TCP sockets, and count no transfers */
 };
 
 /* An ARRAY of links, sorted by source and then destination. */

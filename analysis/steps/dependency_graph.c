@@ -8,14 +8,17 @@
  * delivers one channel after another, so few of the forgotten kinds come again. */
 #define MAX_REMEMBERED_KINDS (1 << 17)
 
+/* The members of a wider collective share one kind, which keeps the kinds few. */
+#define MAX_RANKS_TIMED_APART 256
+
 /* Appends an operation. Its kind is given by the transfer's op, group, size and ends, and also by
- * its rank, unless every rank of such a collective has to wait for all the others. */
+ * its rank, unless all ranks take equally long. */
 static bool add_operation(struct step_model *model, const struct graph_transfer *transfer,
-                          struct rank_op operation)
+                          struct rank_op operation, bool is_like_others)
 {
     uint64_t parts[] = {transfer->op, transfer->group, (uint64_t)transfer->bytes,
                         (uint64_t)transfer->src << 32 | transfer->dst,
-                        op_holds_all(transfer->op) ? 0 : operation.rank};
+                        is_like_others ? 0 : operation.rank};
     struct map_slot *kind = map_insert(&model->kind_by_key, hash_bytes(parts, sizeof(parts)));
 
     if (!kind)
@@ -104,8 +107,8 @@ static bool add_message(struct step_model *model, const struct match *match)
     struct rank_op earlier = sent_first ? send : receive;
     struct rank_op later = sent_first ? receive : send;
 
-    return add_operation(model, &transfer, earlier) && add_operation(model, &transfer, later) &&
-           add_transfer(model, &transfer);
+    return add_operation(model, &transfer, earlier, false) &&
+           add_operation(model, &transfer, later, false) && add_transfer(model, &transfer);
 }
 
 static int compare_starts(const void *member, const void *time_ns)
@@ -133,6 +136,11 @@ static bool add_collective(struct step_model *model, const struct match *match)
         if (fields_has(&event->fields, FIELD_BYTES))
             transfer.bytes = MAX(transfer.bytes, event_bytes(event));
     }
+    /* On CPUs, the ranks behind a slow link leave a large collective later than the others. */
+    bool are_alike =
+        op_holds_all(transfer.op) && (event_is_nccl(first) || is_small_transfer(&transfer) ||
+                                      transfer.count > MAX_RANKS_TIMED_APART);
+
     for (size_t i = 0; i < match->count; i++) {
         struct rank_op operation = operation_of(&model->report->trace, &match->members[i].event);
 
@@ -145,7 +153,7 @@ static bool add_collective(struct step_model *model, const struct match *match)
         operation.needs = MAX(needs, 1);
         if (op_holds_all(transfer.op) && event_is_nccl(first))
             operation.transfer_ns = shortest_ns;
-        if (!add_operation(model, &transfer, operation))
+        if (!add_operation(model, &transfer, operation, are_alike))
             return false;
     }
     return add_transfer(model, &transfer);
@@ -190,6 +198,7 @@ int graph_add_access(struct step_model *model, const struct transfer *access, st
         .noticed_late = access->slack_ns != 0,
     };
 
-    return check(model,
-                 add_operation(model, &transfer, operation) && add_transfer(model, &transfer), err);
+    return check(
+        model, add_operation(model, &transfer, operation, false) && add_transfer(model, &transfer),
+        err);
 }

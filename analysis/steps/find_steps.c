@@ -275,8 +275,8 @@ static int find_median_distance(const struct step_model *model, int64_t from_ns,
     return MIN(rc, 0);
 }
 
-/* Whether the first step is much longer than most of the next few. That shows a warm-up even in a
- * run whose later steps are slow. */
+/* Whether the first step is much longer than the second, and than another of the next few. That
+ * shows a warm-up even in a run whose later steps are slow. */
 static bool starts_slowly(const struct step_model *model)
 {
     int64_t first_ns = model_step(model, 0).duration_ns;
@@ -284,7 +284,7 @@ static bool starts_slowly(const struct step_model *model)
 
     for (size_t i = 1; i <= STEPS_AFTER_START && i < model->steps->count; i++)
         shorter += model_step(model, i).duration_ns < first_ns / 2;
-    return shorter > STEPS_AFTER_START / 2 && model_step(model, 1).duration_ns < first_ns / 2;
+    return shorter > 1 && model_step(model, 1).duration_ns < first_ns / 2;
 }
 
 /* Marks long steps as warm-up at the start and as outliers later, and picks the typical step. */

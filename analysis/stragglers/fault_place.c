@@ -25,6 +25,7 @@ struct place_sum {
     double brief_ns;             /* the excess in slices that have no step */
     double length_ns;            /* in the delayed steps; it is least for the innermost place */
     double usual_length_ns;
+    double calls, usual_calls; /* the slices that those lengths are sums of */
 };
 
 /* For one fault. */
@@ -115,9 +116,11 @@ static bool add_time(struct place_tally *tally, struct place place, const struct
     if (sum && is_delayed) {
         sum->delayed_ns += (double)time->ns;
         sum->length_ns += (double)time->length_ns;
+        sum->calls += time->share;
     } else if (sum) {
         sum->usual_ns += (double)time->ns;
         sum->usual_length_ns += (double)time->length_ns;
+        sum->usual_calls += time->share;
     }
     return sum;
 }
@@ -364,8 +367,13 @@ find_place(const struct trace *trace, const struct place_tally *tally, const str
 /* Whether a place has the extra time without lasting longer for it. */
 static bool is_no_longer(const struct place_tally *tally, const struct place_sum *sum)
 {
-    double longer_ns = sum->length_ns / fmax(tally->delayed_steps, 1) -
-                       sum->usual_length_ns / fmax(tally->usual_steps, 1);
+    double steps = fmax(tally->delayed_steps, 1);
+    double usual_ns = sum->usual_length_ns / fmax(tally->usual_steps, 1);
+
+    /* A host that gets ahead again loads two batches in one of the GPU's steps. */
+    if (sum->place.work == WORK_INPUT && sum->usual_calls > 0)
+        usual_ns = sum->usual_length_ns / sum->usual_calls * sum->calls / steps;
+    double longer_ns = sum->length_ns / steps - usual_ns;
 
     return tally->usual_steps > 0 && longer_ns < excess_of(tally, sum) / 4;
 }

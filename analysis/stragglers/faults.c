@@ -187,15 +187,21 @@ static void forget_delays(struct faults *faults, const struct fault *fault)
 
 /* In a host-bound job, a rank that has once fallen behind stays behind. Its GPU then idles, while
  * those of its peers spend the same time waiting for it. No rank's host is slower than another's.
- */
-static void drop_laggards(struct faults *faults)
+ * The finders of idle time have such a job's cost, except for that of its data loader. */
+static void excuse_laggards(struct faults *faults)
 {
     for (size_t i = 0; i < faults->examined_count; i++) {
         struct fault *fault = faults->examined[i];
 
-        if (fault->work == WORK_HOST && fault->place.is_no_longer &&
-            faults->work.model->ranks[fault->ranks.items[0]].has_kernels)
+        if (!fault->place.is_no_longer ||
+            !faults->work.model->ranks[fault->ranks.items[0]].has_kernels)
+            continue;
+        if (fault->work == WORK_HOST) {
             fault->is_listed = false;
+        } else if (fault->work == WORK_INPUT && !fault_is_common(fault)) {
+            fault->kind = FAULT_SHARED;
+            fault->rank = UNKNOWN;
+        }
     }
 }
 
@@ -366,7 +372,7 @@ int faults_find(struct faults *faults, struct step_model *model, struct replay *
         estimate(faults, &faults->list.items[i]);
     if (faults->examined_count) {
         rc = fault_place_find(faults, err);
-        drop_laggards(faults);
+        excuse_laggards(faults);
     }
     /* A pipeline's bubble is measured with the usual work, even if it has no fault. */
     if (faults->examined_count || model->stage_count > 1) {

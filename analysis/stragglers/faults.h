@@ -21,6 +21,7 @@ enum fault_kind {
     FAULT_SPLIT,     /* so many ranks are slow that they may well have other work to do */
     FAULT_MOVING,    /* a different rank pauses each time */
     FAULT_UNEVEN,    /* the ranks' work changes with their data */
+    FAULT_SHARED,    /* all ranks load data slowly, but only some are so far behind that it shows */
 
     FAULT_PAUSE, /* garbage collection or a checkpoint, on any ranks */
 

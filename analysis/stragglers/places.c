@@ -206,6 +206,7 @@ static bool close_slice(const struct place_sweep *sweep, const struct open_slice
         int64_t overlap_ns = MIN(step.end_ns, slice->end_ns) - MAX(step.start_ns, start_ns);
         double share = (double)overlap_ns / (double)(slice->end_ns - start_ns);
 
+        time.share = share;
         time.ns = llround(share * (double)ns);
         time.length_ns = llround(share * (double)length_ns);
         if (overlap_ns > 0 && !sweep->visit(sweep->context, &time))

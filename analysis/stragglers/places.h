@@ -59,6 +59,7 @@ struct place_time {
     size_t rank, at;   /* `at` counts the rank's own steps */
     int64_t ns;        /* that it holds */
     int64_t length_ns; /* that it lasts; on the host, without the calls that block in it */
+    double share;      /* of the slice that lies in this step */
     bool is_in_input;  /* it lies in a range that loads data */
 };
 

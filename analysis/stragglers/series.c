@@ -140,10 +140,15 @@ static struct raised_run find_run(const struct series *series, int64_t threshold
 
 /* One step is too few to tell: the first and the last often lack the work between two steps. */
 static bool is_lower(const struct series *series, struct step_window window,
-                     struct series_level shift)
+                     struct series_level shift, int64_t least_ns)
 {
     struct series_level level = series_measure(series, window);
 
+    /* A rank that is plainly slow there too has only got worse. */
+    if (!series->is_of_set && level.steps >= MIN_SHIFT_STEPS && level.median_ns > least_ns &&
+        (double)level.median_ns * sqrt((double)level.steps) >
+            WHOLE_RUN_ERRORS * (double)MAX(level.noise_ns, shift.noise_ns))
+        return false;
     return level.steps > 1 && level.median_ns <= shift.median_ns / 2 &&
            (double)(shift.median_ns - level.median_ns) * sqrt((double)level.steps) >
                EDGE_ERRORS * (double)shift.noise_ns;
@@ -174,9 +179,9 @@ struct series_shift series_find_shift(const struct series *series, int64_t least
     struct step_window window = run.window;
 
     level.noise_ns = MAX(level.noise_ns, noise_ns);
-    if (!is_lower(series, (struct step_window){all.first, window.first}, level))
+    if (!is_lower(series, (struct step_window){all.first, window.first}, level, least_ns))
         window.first = all.first;
-    if (!is_lower(series, (struct step_window){window.end, all.end}, level))
+    if (!is_lower(series, (struct step_window){window.end, all.end}, level, least_ns))
         window.end = all.end;
     level = series_measure(series, window);
     double errors =

@@ -355,6 +355,42 @@ def test_a_checkpoint_in_a_sampled_step_is_still_found(tmp_path):
     assert (row["kind"], row["steps"], row["saving_ns"]) == ("checkpoint", [9], 20 * MS)
 
 
+def test_a_fault_right_after_the_sampled_step_is_no_warm_up(tmp_path):
+    def sample_step(events):
+        steps = [event for event in events if event["name"] == "ProfilerStep#1"]
+        events += [step | {"name": "sampled operators", "cat": "clustertrace"} for step in steps]
+
+    def extra(step, rank):
+        if step == 0:
+            return {"": 300 * MS}
+        return rank == 3 and step in (2, 13, 17) and {"garbage collection": 220 * MS}
+
+    row = only(as_timeline(tmp_path, Training(extra), sample_step)["findings"])
+    assert (row["rank"], row["steps"], row["saving_ns"]) == (3, [2, 13, 17], 30 * MS)
+
+
+@pytest.mark.parametrize(("per_host", "kinds"), [(1, ["stall"]), (4, [])])
+def test_a_short_stall_is_no_hiccup_if_several_hosts_have_it(tmp_path, per_host, kinds):
+    answer = report(tmp_path, lambda step, _: step == 7 and {"": 200 * MS}, per_host=per_host)
+    assert [row["kind"] for row in answer["findings"]] == kinds
+
+
+def test_a_straggler_that_gets_worse_was_one_from_the_start(tmp_path):
+    answer = report(tmp_path, lambda step, rank: rank == 2 and {1: (20 if step < 8 else 80) * MS})
+    row = only(answer["findings"])
+    assert (row["rank"], when(row)) == (2, {})
+    assert row["saving_ns"] == pytest.approx(60 * MS, rel=0.001)
+
+
+@pytest.mark.parametrize("slow_ms", [0, 110])
+def test_a_shift_within_the_spread_of_uneven_batches_counts_if_it_lasts(tmp_path, slow_ms):
+    def extra(step, rank):
+        spread_ms = 30 * ((step * 7 + rank * 3) % 5) * (rank % 16 != 5 or step < 12)
+        return {"gpu": (spread_ms + (rank == 5 and step >= 12) * (60 + slow_ms)) * MS}
+
+    assert blamed(report(tmp_path, extra, ranks=16)) == ({5} if slow_ms else set())
+
+
 @needs_shared
 def test_bytedances_job_with_a_heavy_last_stage_gets_its_authors_answer(tmp_path):
     source = SHARED / "traces/bytedance/timeline-ST.json.gz"

@@ -140,6 +140,34 @@ def test_a_host_that_is_slow_through_its_choice_of_interface_is_not_excluded(tmp
     assert answer["exclude_hosts"] == []
 
 
+def test_a_wrong_network_is_still_reported_beside_another_hosts_slow_link(tmp_path):
+    def samples(host):
+        rate = 1e7 if host in (1, 2) else 1e8
+        return sockets(host, rate) | (speeds(1, 100) if host == 0 else speeds(100, 1))
+
+    rows = advice(job(tmp_path, 10_000 * MS, samples))["findings"]
+    assert [(row["kind"], row.get("host")) for row in rows[:2]] == [
+        ("slow_link", "node2"),
+        ("network_path", None),
+    ]
+
+
+@pytest.mark.parametrize(("burst_rate", "host"), [(2e8, "node1"), (1e12, None)])
+def test_slow_bursts_to_a_third_host_tell_a_slow_host_from_a_slow_pair(tmp_path, burst_rate, host):
+    def samples(number):
+        tracks = sockets(number, 1e8 if number == 1 else 1e10)
+        if number == 1:
+            run_bytes, peer = STEPS * STEP_BYTES, "TCP to 10.0.0.3"
+            tracks[f"{peer} sent (bytes)"] = growing(run_bytes)
+            tracks[f"{peer} busy (ns)"] = growing(10**10)
+            tracks[f"{peer} delivery (ns)"] = growing(run_bytes / burst_rate * 1e9)
+            tracks[f"{peer} timed (bytes)"] = tracks[f"{peer} timed (ns)"] = level(0)
+        return tracks
+
+    row = advice(job(tmp_path, 1000 * MS, samples))["findings"][0]
+    assert (row["kind"], row.get("host")) == ("slow_link", host)
+
+
 @pytest.mark.parametrize(("reason", "excluded"), [("heat", ["node1"]), ("power cap", []), ("", [])])
 def test_a_straggler_is_excluded_only_if_its_gpu_reports_a_fault(tmp_path, reason, excluded):
     def samples(host):

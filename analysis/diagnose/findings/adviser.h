@@ -19,7 +19,7 @@
     X(stall, LIST_ALWAYS)                   \
     X(slowdown, LIST_ALWAYS)                \
     X(uneven_batches, LIST_ALWAYS)          \
-    X(network_path, LIST_IF_WORTH)          \
+    X(network_path, LIST_ALWAYS)            \
     X(small_messages, LIST_IF_WORTH)        \
     X(remote_fetch, LIST_IF_WORTH)          \
     X(pageable_copies, LIST_IF_WORTH)       \
@@ -116,12 +116,13 @@ void finding_weigh_fault(struct adviser *adviser, struct perf_finding *finding,
 /* Adds a finding if some groups' collectives are far slower than those of their sister groups. */
 void slow_group_find(struct adviser *adviser);
 
-/* Returns the better path that a host did not take, or NULL. */
-const struct unused_path *network_path_of(const struct report *report, int host);
+/* Adds a finding for slow_hosts.items[index], with its rates as evidence, its time and its saving.
+ * The caller gives it a title and a remedy. */
+struct perf_finding *slow_link_add(struct adviser *adviser, size_t index);
 
-/* Gives a finding the evidence, the place and the remedy for such a path. */
-void network_path_describe(const struct report *report, const struct unused_path *path,
-                           struct perf_finding *finding);
+/* Returns the better path that explains a slow host, since that host did not take it; or NULL. */
+const struct unused_path *network_path_behind(const struct report *report,
+                                              const struct slow_place *slow);
 
 /* Adds `exclude_hosts` to the report's JSON, once all finders have run. */
 void excluded_hosts_add(struct adviser *adviser);

@@ -14,6 +14,8 @@ static const char *kind_of(const struct step_model *model, const struct fault *f
     if (fault->work == WORK_CHECKPOINT &&
         (fault->rank == UNKNOWN || fault->timing.pattern != PATTERN_CONSTANT))
         return "checkpoint";
+    if (fault->kind == FAULT_SHARED)
+        return "input_starvation";
     if (fault->kind == FAULT_UNEVEN)
         return "uneven_batches";
     if (!fault_is_common(fault) || fault->rank != UNKNOWN)

@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <math.h>
 
-#include "analysis/diagnose/findings/adviser.h"
+#include "analysis/diagnose/findings/fault_finding.h"
 #include "analysis/steps/holders.h"
 #include "analysis/steps/host_work.h"
 
@@ -44,6 +44,9 @@
 #define LAUNCH_REMEDY                                                                           \
     "Launch fewer, larger kernels: use CUDA graphs, fused or compiled operations, or a larger " \
     "batch."
+
+#define INPUT_TITLE "Input-bound: the job waits for its data"
+#define INPUT_REMEDY "Use more data loader workers, prefetch more, or keep the data closer."
 
 #define PART_BIT(part) (1U << (part))
 
@@ -497,11 +500,37 @@ void find_launch_bound(struct adviser *adviser)
                       "in short gaps that end when the next kernel is launched", LAUNCH_REMEDY);
 }
 
+/* Adds the waits for input that only the ranks which have fallen behind show. */
+static void add_shared_input(struct adviser *adviser, const struct fault *fault)
+{
+    struct perf_finding *finding;
+
+    if (adviser_has_finding(adviser, adviser->kind)) {
+        finding = &ARRAY_END(adviser->findings)[-1];
+        finding->saving_ns += fault->saving_ns;
+        buffer_add_char(&finding->evidence, ' ');
+    } else {
+        finding = finding_add(adviser, fault->saving_ns, UNKNOWN, INPUT_REMEDY);
+        if (finding == &adviser->dropped)
+            return;
+        finding->start_ns = fault->worst_start_ns;
+        buffer_add_string(&finding->title, INPUT_TITLE);
+        buffer_add_string(&finding->where,
+                          trace_name(&adviser->model->report->trace, fault->place.name));
+    }
+    buffer_printf(&finding->evidence,
+                  "Loading data takes about as long on every rank, but it leaves the GPU idle for "
+                  "%s longer where the CPU is not ahead of the GPU: on ",
+                  text_duration(fault_delay_ns(fault)).text);
+    rank_list_add_text(&finding->evidence, &fault->ranks);
+    buffer_printf(&finding->evidence, ", in %lld step%s.", (long long)fault->timing.count,
+                  text_plural(fault->timing.count));
+}
+
 void find_input_starvation(struct adviser *adviser)
 {
-    add_idle_time(adviser, PART_INPUT, "Input-bound: the job waits for its data",
-                  "while it loads data",
-                  "Use more data loader workers, prefetch more, or keep the data closer.");
+    add_idle_time(adviser, PART_INPUT, INPUT_TITLE, "while it loads data", INPUT_REMEDY);
+    fault_finding_each(adviser, add_shared_input);
 }
 
 static const char *choose_remedy(const struct adviser *adviser, const struct holder *holder,

@@ -1,21 +1,26 @@
 /* Reports a job whose hosts talk over TCP while their RDMA ports are unused, or over a slow
  * interface while they have a faster one. */
 #include "analysis/diagnose/findings/adviser.h"
+#include "analysis/links/link_list.h"
 
 /* The speed-up that stands for a path whose speed is unknown. The saving is an upper bound. */
 #define UNKNOWN_SPEED_UP 1000
 
-const struct unused_path *network_path_of(const struct report *report, int host)
+const struct unused_path *network_path_behind(const struct report *report,
+                                              const struct slow_place *slow)
 {
+    /* If most hosts take the wrong path, that is not what sets this one apart. */
+    if (slow->peer >= 0 || 2 * report->unused_paths.count > report->trace.hosts.count)
+        return NULL;
     for (size_t i = 0; i < report->unused_paths.count; i++) {
-        if (report->unused_paths.items[i].host == host)
+        if (report->unused_paths.items[i].host == slow->host)
             return &report->unused_paths.items[i];
     }
     return NULL;
 }
 
-void network_path_describe(const struct report *report, const struct unused_path *path,
-                           struct perf_finding *finding)
+static void describe(const struct report *report, const struct unused_path *path,
+                     struct perf_finding *finding)
 {
     const char *taken = trace_name(&report->trace, path->taken);
 
@@ -43,10 +48,15 @@ struct host_traffic {
 
 static struct host_traffic traffic_from(const struct report *report, int host)
 {
+    const struct link_list *links = &report->links;
+    size_t at = array_count_up_to(links->items, links->count, sizeof(struct link),
+                                  &(struct link){.src = host, .dst = -1}, link_compare_ends);
     struct host_traffic traffic = {0};
 
-    for (const struct link *link = report->links.items; link < ARRAY_END(report->links); link++) {
-        if (link->src == host && link->dst != host && link->bytes_per_s > 0) {
+    for (; at < links->count && links->items[at].src == host; at++) {
+        const struct link *link = &links->items[at];
+
+        if (link->dst != host && link->bytes_per_s > 0) {
             traffic.bytes += (double)link->bytes;
             traffic.seconds += (double)link->bytes / link->bytes_per_s;
         }
@@ -64,38 +74,66 @@ static bool carried_transfers(const struct step_model *model, const struct unuse
     return path->tcp_bytes >= traffic.bytes / 2 && traffic.seconds > run_s / WORTH_DIVISOR;
 }
 
-void find_network_path(struct adviser *adviser)
+/* Adds a finding for each host that is slow through its path. Returns whether there is any. */
+static bool add_slow_hosts(struct adviser *adviser)
 {
     const struct report *report = adviser->model->report;
-    const struct unused_path *path = report->unused_paths.items, *end = path;
-    struct host_traffic traffic = {0};
+    bool any = false;
 
-    /* find_slow_link() has reported a slow host that alone took the wrong path. */
-    if (!path || (report->unused_paths.count == 1 && adviser->slow_hosts.count))
-        return;
-    for (end += report->unused_paths.count; path < end; path++) {
-        traffic = traffic_from(report, path->host);
-        if (carried_transfers(adviser->model, path, traffic))
-            break;
+    for (size_t i = 0; i < MIN(adviser->slow_hosts.count, CHANGE_MAX_LINKS); i++) {
+        const struct unused_path *path = network_path_behind(report, &adviser->slow_hosts.items[i]);
+
+        if (!path)
+            continue;
+        struct perf_finding *finding = slow_link_add(adviser, i);
+        const char *host = report_host(report, path->host);
+
+        buffer_add_string(&finding->host, host);
+        buffer_printf(&finding->title, "The traffic of %s takes a slow network", host);
+        buffer_add_char(&finding->evidence, ' ');
+        describe(report, path, finding);
+        any = true;
     }
-    if (path == end)
-        return;
+    return any;
+}
+
+/* Adds a finding if it is worth moving all transfers to the better path. */
+static void add_whole_job(struct adviser *adviser, const struct unused_path *path,
+                          struct host_traffic traffic)
+{
     struct what_if fixed = adviser->all_fixed;
-    double speed_up = path->bytes_per_s > 0 ? path->bytes_per_s * traffic.seconds / traffic.bytes
-                                            : UNKNOWN_SPEED_UP;
 
-    fixed.links[CHANGE_MAX_LINKS - 1] = (struct link_change){-1, -1, DIRECTION_BOTH, speed_up};
-    int64_t fixed_ns = replay_predict(adviser->replay, &fixed);
-    struct perf_finding *finding =
-        finding_add(adviser, adviser->all_fixed_ns - fixed_ns, UNKNOWN, NULL);
+    fixed.network_speed = path->bytes_per_s > 0
+                              ? path->bytes_per_s * traffic.seconds / traffic.bytes
+                              : UNKNOWN_SPEED_UP;
+    int64_t saving_ns = adviser->all_fixed_ns - replay_predict(adviser->replay, &fixed);
 
-    if (finding == &adviser->dropped)
+    if (saving_ns <= adviser->model->step_ns / WORTH_DIVISOR)
         return;
+    struct perf_finding *finding = finding_add(adviser, saving_ns, UNKNOWN, NULL);
+
     buffer_add_string(&finding->title, path->is_rdma
                                            ? "The job communicates over TCP instead of RDMA"
                                            : "The job communicates over a slow network interface");
-    network_path_describe(report, path, finding);
+    describe(adviser->model->report, path, finding);
     /* The findings about communication that follow get only what this one leaves. */
     adviser->all_fixed = fixed;
-    adviser->all_fixed_ns = fixed_ns;
+    adviser->all_fixed_ns -= saving_ns;
+}
+
+void find_network_path(struct adviser *adviser)
+{
+    const struct report *report = adviser->model->report;
+
+    if (add_slow_hosts(adviser))
+        return;
+    for (size_t i = 0; i < report->unused_paths.count; i++) {
+        const struct unused_path *path = &report->unused_paths.items[i];
+        struct host_traffic traffic = traffic_from(report, path->host);
+
+        if (carried_transfers(adviser->model, path, traffic)) {
+            add_whole_job(adviser, path, traffic);
+            return;
+        }
+    }
 }

@@ -53,6 +53,7 @@ static int64_t least_fault_ns(const struct adviser *adviser)
     for (size_t i = 0; i < adviser->findings.count; i++) {
         const struct perf_finding *other = &adviser->findings.items[i];
         bool is_fault = other->cost_in_step_ns != UNKNOWN || !strcmp(other->kind, "slow_link") ||
+                        !strcmp(other->kind, "network_path") ||
                         !strcmp(other->kind, "uneven_stages");
 
         if (is_fault && other->saving_ns >= (adviser->model->step_ns - other->saving_ns) / 10)

@@ -34,20 +34,6 @@ static void describe(const struct report *report, const struct slow_place *slow,
         [DIRECTION_OUT] = "from", [DIRECTION_IN] = "to", [DIRECTION_BOTH] = "to and from"};
     const char *host = report_host(report, slow->host);
 
-    const struct unused_path *path = network_path_of(report, slow->host);
-
-    buffer_printf(
-        &finding->evidence, "%s moved over %lld link%s at %s; the typical link reaches %s.",
-        text_bytes(slow->bytes).text, (long long)slow->links, text_plural(slow->links),
-        text_rate(slow->bytes_per_s).text, text_rate(report->links.typical_bytes_per_s).text);
-    if (slow->peer < 0 && path && report->unused_paths.count == 1) {
-        finding->kind = "network_path";
-        buffer_add_string(&finding->host, host);
-        buffer_printf(&finding->title, "The traffic of %s takes a slow network", host);
-        buffer_add_char(&finding->evidence, ' ');
-        network_path_describe(report, path, finding);
-        return;
-    }
     if (slow->peer < 0) {
         finding->is_hardware_fault =
             slow->bytes_per_s * BROKEN_TIMES <= report->links.typical_bytes_per_s;
@@ -70,17 +56,31 @@ static void describe(const struct report *report, const struct slow_place *slow,
         "Check both hosts' network cards, and the switches and the route between them.";
 }
 
+struct perf_finding *slow_link_add(struct adviser *adviser, size_t index)
+{
+    const struct slow_place *slow = &adviser->slow_hosts.items[index];
+    struct what_if only = {.links = {adviser->all_fixed.links[index]}}, others = adviser->all_fixed;
+    struct perf_finding *finding = finding_add(adviser, UNKNOWN, UNKNOWN, NULL);
+
+    buffer_printf(&finding->evidence,
+                  "%s moved over %lld link%s at %s; the typical link reaches %s.",
+                  text_bytes(slow->bytes).text, (long long)slow->links, text_plural(slow->links),
+                  text_rate(slow->bytes_per_s).text,
+                  text_rate(adviser->model->report->links.typical_bytes_per_s).text);
+    locate_slowest(adviser->model, slow->slowest, finding);
+    others.links[index].speed = 0;
+    finding_weigh_fault(adviser, finding, &only, &others);
+    return finding;
+}
+
 void find_slow_link(struct adviser *adviser)
 {
+    const struct report *report = adviser->model->report;
+
     if (!adviser->slow_hosts.count)
         slow_group_find(adviser);
     for (size_t i = 0; i < MIN(adviser->slow_hosts.count, CHANGE_MAX_LINKS); i++) {
-        struct what_if only = {.links = {adviser->all_fixed.links[i]}}, others = adviser->all_fixed;
-        struct perf_finding *finding = finding_add(adviser, UNKNOWN, UNKNOWN, NULL);
-
-        describe(adviser->model->report, &adviser->slow_hosts.items[i], finding);
-        locate_slowest(adviser->model, adviser->slow_hosts.items[i].slowest, finding);
-        others.links[i].speed = 0;
-        finding_weigh_fault(adviser, finding, &only, &others);
+        if (!network_path_behind(report, &adviser->slow_hosts.items[i]))
+            describe(report, &adviser->slow_hosts.items[i], slow_link_add(adviser, i));
     }
 }
