@@ -65,18 +65,6 @@ static bool joins_hosts(const struct step_model *model, const struct graph_trans
     return crosses && has_host && has_peer;
 }
 
-static bool is_in_steady_step(const struct step_model *model, const struct rank_op *operation)
-{
-    const struct rank_model *rank = &model->ranks[operation->rank];
-    size_t begun = steps_begun_by(model, operation->rank, operation->start_ns);
-
-    if (!begun)
-        return false;
-    struct rank_step step = model_rank_step(model, rank, begun - 1);
-
-    return step.is_steady && operation->start_ns < step.end_ns;
-}
-
 static void sum_up(struct op_costs *costs)
 {
     const struct step_model *model = costs->model;
@@ -90,7 +78,7 @@ static void sum_up(struct op_costs *costs)
             kind->transfer = transfer;
             kind->all_ns += (double)each.transfer_ns;
             kind->all++;
-            if (is_in_steady_step(model, &each)) {
+            if (steps_is_steady_at(model, each.rank, each.start_ns)) {
                 kind->steady_ns += (double)each.transfer_ns;
                 kind->steady++;
             }
@@ -105,7 +93,7 @@ void op_costs_find_delayed(struct op_costs *costs, const struct delays *delays)
     for (size_t i = 0; i < model->operations->count; i++) {
         struct rank_op each = model_op(model, i);
 
-        if (!is_in_steady_step(model, &each) ||
+        if (!steps_is_steady_at(model, each.rank, each.start_ns) ||
             !delays_in(delays, each.rank, steps_begun_by(model, each.rank, each.start_ns) - 1)
                  ->has_slow_transfers)
             continue;

@@ -55,8 +55,6 @@ static void follow_peers(const struct replay *replay, size_t rank, struct replay
 {
     int64_t works[MAX_PEERS];
 
-    if (!state->peer_count)
-        return;
     for (size_t i = 0; i < state->peer_count; i++)
         works[i] = work_before(replay->model, state->peers[i], state->begun);
     double usual_ns = (double)median_of(works, state->peer_count);
@@ -98,7 +96,8 @@ static void start_rank(struct replay *replay, size_t number)
     /* Following peers operation by operation needs most of them to have as many operations.
      * Otherwise all of the rank's work shrinks by the one factor. */
     state->peer_count = 2 * state->peer_count > count ? state->peer_count : 0;
-    follow_peers(replay, number, state);
+    if (state->peer_count)
+        follow_peers(replay, number, state);
 }
 
 /* Begins an operation, but not before the rank's overlapped operations have ended. One that was
@@ -112,7 +111,8 @@ static void begin(struct replay *replay, struct replay_rank *state, const struct
     for (struct slot_times *slot = own; slot < own + turn->completed; slot++)
         slot->ready_ns = MAX(slot->began_ns, slot[-1].ready_ns);
     state->begun++;
-    follow_peers(replay, turn->rank, state);
+    if (state->peer_count)
+        follow_peers(replay, turn->rank, state);
 }
 
 /* Ends an operation. One that compute overlapped does not hold the rank up until later. Nor
@@ -139,6 +139,9 @@ static void cut_work(struct replay *replay, struct replay_rank *state,
 {
     const struct what_if *change = replay->change;
 
+    /* Most steps have nothing to cut. */
+    if (turn->kind == POINT_BEGIN && !state->cut.cuts && !state->cut.evens)
+        return;
     if (turn->kind == POINT_STEP_BEGIN)
         state->cut = delays_plan_cut(replay->delays, turn->rank, state->steps - 1, state->points,
                                      change->mended, change->even_batches);

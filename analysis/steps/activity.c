@@ -69,16 +69,12 @@ static enum span_kind span_of(struct trace *trace, const struct event *event, bo
 enum host_work activity_host_work(struct step_model *model, uint32_t name)
 {
     struct trace *trace = &model->report->trace;
+    uint32_t *work = id_cache_at(&model->host_works, name);
 
-    while (name >= model->host_works.count) {
-        if (!ARRAY_PUSH(model->host_works, 0)) {
-            trace->failed = true;
-            return HOST_OTHER;
-        }
-    }
-    if (!model->host_works.items[name])
-        model->host_works.items[name] = (uint8_t)host_work_of(trace_name(trace, name));
-    return model->host_works.items[name];
+    trace->failed |= !work;
+    if (work && !*work)
+        *work = host_work_of(trace_name(trace, name));
+    return work ? *work : HOST_OTHER;
 }
 
 /* Adds a span for a slice on the host that changes what an idle GPU means. */

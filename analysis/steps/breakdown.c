@@ -18,6 +18,8 @@
 
 #define NO_POINT INT64_MAX
 
+_Static_assert(SPAN_COUNT <= 32, "each kind of span needs a bit");
+
 /* The record of an operation in the sorter, whose key is its rank, start and index. */
 struct op_start {
     int64_t ready_ns, end_ns;
@@ -43,13 +45,14 @@ struct breakdown_sweep {
     struct rank_step step;
     struct strip_writer strip;
     int64_t now_ns, until_ns[SPAN_COUNT]; /* each kind of span is open until then */
-    int64_t work_ns, compute_ns;          /* since the last point */
+    uint32_t may_be_open;        /* a bit for each kind, so that advance() can skip the others */
+    int64_t work_ns, compute_ns; /* since the last point */
     int64_t since_begin_ns;      /* work from the last operation's begin to the last point */
     int64_t kernel_ns;           /* the sum of its kernels so far */
     int64_t first_wait_until_ns; /* the end of its first long wait for the GPU, or 0 */
-    int64_t uncovered_ns; /* time only communicating, since the last kernel began or computed */
-    int64_t unneeded_ns;  /* the part of that since an operation last ended */
-    int64_t graph_ns;     /* when a graph whose kernels are missing was last launched */
+    int64_t exposed_ns;       /* time only communicating, since the last kernel began or computed */
+    int64_t still_running_ns; /* the part of that under operations that are still running */
+    int64_t graph_ns;         /* when a graph whose kernels are missing was last launched */
 
     /* The stretch of one kind of idle time that ends now, or PART_COUNT. */
     enum step_part gap_part;
@@ -192,13 +195,13 @@ static void count(struct breakdown_sweep *sweep, int64_t ns)
     else if (part == PART_EXPOSED && is_in(sweep, SPAN_FETCH))
         sweep->step.parts[PART_FETCH] += ns;
     if (computes || is_host_held_up(sweep))
-        sweep->uncovered_ns = 0;
+        sweep->exposed_ns = 0;
     else if (communicates)
-        sweep->uncovered_ns += ns;
-    if (sweep->uncovered_ns && communicates && is_in(sweep, SPAN_IN_FLIGHT))
-        sweep->unneeded_ns += ns;
+        sweep->exposed_ns += ns;
+    if (sweep->exposed_ns && communicates && is_in(sweep, SPAN_IN_FLIGHT))
+        sweep->still_running_ns += ns;
     else
-        sweep->unneeded_ns = 0;
+        sweep->still_running_ns = 0;
     enum step_part gap_part = find_gap_part(sweep, part);
 
     if (sweep->model->strips)
@@ -217,8 +220,14 @@ static void advance(struct breakdown_sweep *sweep, int64_t to_ns)
     while (sweep->now_ns < to_ns) {
         int64_t next_ns = to_ns;
 
-        for (int span = 0; span < SPAN_COUNT; span++)
-            next_ns = is_in(sweep, span) ? MIN(next_ns, sweep->until_ns[span]) : next_ns;
+        for (uint32_t left = sweep->may_be_open; left; left &= left - 1) {
+            int span = __builtin_ctz(left);
+
+            if (is_in(sweep, span))
+                next_ns = MIN(next_ns, sweep->until_ns[span]);
+            else
+                sweep->may_be_open &= ~(1U << span);
+        }
         if (sweep->rank->points.count)
             count(sweep, next_ns - sweep->now_ns);
         sweep->now_ns = next_ns;
@@ -228,6 +237,7 @@ static void advance(struct breakdown_sweep *sweep, int64_t to_ns)
 static void extend(struct breakdown_sweep *sweep, enum span_kind span, int64_t until_ns)
 {
     sweep->until_ns[span] = MAX(sweep->until_ns[span], until_ns);
+    sweep->may_be_open |= 1U << span;
 }
 
 /* Makes this the next point if it comes before the best so far. */
@@ -300,7 +310,7 @@ static void end_operation(struct breakdown_sweep *sweep, struct rank_point *poin
     else
         point->hidden = model_uses_operators(sweep->rank) && is_in(sweep, SPAN_HOST_OPERATION);
     HEAP_POP(sweep->ends, point_precedes);
-    sweep->unneeded_ns = 0;
+    sweep->still_running_ns = 0;
 }
 
 static void end_step(struct breakdown_sweep *sweep, size_t step)
@@ -352,9 +362,9 @@ static void sweep_to(struct breakdown_sweep *sweep, int64_t to_ns)
  * has not waited for those that are still running, so they merely hide a gap of the host's. */
 static void add_starved(struct breakdown_sweep *sweep)
 {
-    int64_t gap_ns = MIN(sweep->unneeded_ns, sweep->now_ns - sweep->step.start_ns);
+    int64_t gap_ns = MIN(sweep->still_running_ns, sweep->now_ns - sweep->step.start_ns);
 
-    sweep->step.parts[PART_STARVED] += sweep->uncovered_ns - gap_ns;
+    sweep->step.parts[PART_STARVED] += sweep->exposed_ns - gap_ns;
     if (gap_ns > MAX_LAUNCH_GAP_NS) {
         add_gap(sweep, PART_HOST, sweep->now_ns - gap_ns, sweep->now_ns);
     } else if (gap_ns > 0) {
@@ -380,7 +390,7 @@ static void take_launch(struct breakdown_sweep *sweep, int64_t launched_ns)
         close_gap(sweep, launched_ns);
     if (is_in_step(sweep) && sweep->now_ns - launched_ns <= MAX_LAUNCH_DELAY_NS)
         add_starved(sweep);
-    sweep->uncovered_ns = sweep->unneeded_ns = 0;
+    sweep->exposed_ns = sweep->still_running_ns = 0;
     if (launched_ns > sweep->graph_ns)
         sweep->until_ns[SPAN_GRAPH] = MIN(until[SPAN_GRAPH], sweep->now_ns);
 }
@@ -439,7 +449,7 @@ static void begin_rank(struct breakdown_sweep *sweep, struct rank_model *rank)
     sweep->step_points = 0;
     sweep->now_ns = sweep->kernel_ns = sweep->first_wait_until_ns = 0;
     sweep->gap_part = PART_COUNT;
-    sweep->uncovered_ns = sweep->unneeded_ns = 0;
+    sweep->exposed_ns = sweep->still_running_ns = 0;
     memset(sweep->until_ns, 0, sizeof(sweep->until_ns));
     rank->points.first = sweep->model->points->count;
     rank->first_work = sweep->model->works->count;

@@ -170,21 +170,6 @@ int steps_find(struct step_model *model, struct error *err)
     return rc < 0 ? rc : pager_check(&model->pager, err);
 }
 
-static int compare_starts(const void *left, const void *right)
-{
-    return COMPARE(((const struct rank_step *)left)->start_ns, *(const int64_t *)right);
-}
-
-size_t steps_begun_by(const struct step_model *model, size_t rank, int64_t time_ns)
-{
-    struct extent steps = model->ranks[rank].steps;
-    size_t *begun = &model->ranks[rank].steps_begun;
-
-    *begun = paged_array_count_up_to(model->rank_steps, steps.first, steps.count, *begun, &time_ns,
-                                     compare_starts);
-    return *begun;
-}
-
 static int compare_steps(const void *left, const void *right)
 {
     return COMPARE(((const struct rank_step *)left)->step, *(const size_t *)right);
@@ -334,7 +319,8 @@ static void average_over_steps(struct step_model *model, struct rank_model *rank
         struct rank_step step = model_rank_step(model, rank, i);
         bool is_steady = step.step >= model->first_steady && !is_left_out(model, step.step);
 
-        change_step(model, rank, i)->is_steady = is_steady;
+        change_step(model, rank, i)->is_steady = step.is_steady = is_steady;
+        steps_keep_times(model, rank->steps.first + i, &step);
         for (int part = 0; part < PART_COUNT && is_steady; part++)
             rank->parts[part] += step.parts[part];
         rank->first_steady += step.step < model->first_steady;
@@ -360,6 +346,7 @@ int steps_sum_up(struct step_model *model, struct error *err)
 
     for (size_t i = 0; i < model->rank_count; i++)
         average_over_steps(model, &model->ranks[i]);
+    model->step_times->count = model->rank_steps->count;
     for (size_t i = model->first_steady; i < model->steps->count; i++) {
         if (is_left_out(model, i))
             continue;

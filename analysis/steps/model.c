@@ -38,6 +38,8 @@ bool model_init(struct step_model *model, struct report *report, const struct so
         paged_array_create(pager, percent, sizeof(struct graph_transfer), CHANNELS_IN_TURN);
     model->rank_steps =
         paged_array_create(pager, MODEL_STEPS_PERCENT, sizeof(struct rank_step), cursors);
+    model->step_times =
+        paged_array_create(pager, MODEL_SORT_PERCENT, sizeof(struct step_times), cursors);
     model->points =
         paged_array_create(pager, MODEL_SORT_PERCENT, sizeof(struct rank_point), cursors);
     model->works = paged_array_create(pager, percent, sizeof(int64_t), cursors);
@@ -49,15 +51,15 @@ bool model_init(struct step_model *model, struct report *report, const struct so
     model->holders = holders_create(model);
     return model->ranks && model->holders && model->spans && model->samples && model->ranges &&
            model->other_times && (model->own_calls || !has_losses) && model->operations &&
-           model->transfers && model->rank_steps && model->points && model->works && model->steps &&
-           model->path;
+           model->transfers && model->rank_steps && model->step_times && model->points &&
+           model->works && model->steps && model->path;
 }
 
 void model_free(struct step_model *model)
 {
     struct paged_array *arrays[] = {model->operations, model->transfers, model->rank_steps,
                                     model->points,     model->works,     model->steps,
-                                    model->path,       model->strips};
+                                    model->path,       model->strips,    model->step_times};
 
     for (size_t i = 0; i < ARRAY_LEN(arrays); i++)
         paged_array_destroy(arrays[i]);
@@ -68,7 +70,7 @@ void model_free(struct step_model *model)
     sorter_destroy(model->own_calls);
     map_free(&model->kind_by_key);
     holders_destroy(model->holders);
-    free(model->host_works.items);
+    id_cache_free(&model->host_works);
     free(model->ranks);
     free(model->members.items);
     for (int i = 0; model->stages && i < model->stage_count; i++)

@@ -134,6 +134,12 @@ struct rank_step {
     int64_t parts[PART_COUNT];
 };
 
+/* What it takes to find a rank's step by time. */
+struct step_times {
+    int64_t start_ns;
+    int64_t steady_until_ns; /* its end if it is steady, and otherwise its start */
+};
+
 /* One rank's range of an array that is sorted by rank. */
 struct extent {
     size_t first, count;
@@ -211,8 +217,8 @@ struct step_model {
     int64_t small_operations;                        /* those of small transfers, except gets */
     int64_t first_collective_ns, last_collective_ns; /* the latter is -1 if there is none */
 
-    struct holders *holders;   /* see holders.h */
-    ARRAY(uint8_t) host_works; /* enum host_work by name, or 0 if not yet known */
+    struct holders *holders;    /* see holders.h */
+    struct id_cache host_works; /* see activity_host_work() */
 
     struct sorter *spans;       /* see activity.h; NULL after breakdown_run() */
     struct sorter *samples;     /* the GPUs', for power.h */
@@ -223,6 +229,7 @@ struct step_model {
     /* These are sorted by rank, and then by time. `works` has an int64_t for a rank's work before
      * each of its operations, and one for its work after the last. */
     struct paged_array *rank_steps, *points, *works;
+    struct paged_array *step_times; /* one for each of rank_steps, after steps_sum_up() */
 
     struct paged_array *steps; /* struct job_step */
     const char *step_source;   /* "ranges", "collectives", or NULL if the trace is one step */
@@ -303,6 +310,9 @@ void gpu_steps_extend(const struct step_model *model, const struct rank_model *r
 /* Finds the steps in the ranges; failing that, in the collectives; and failing that too, takes the
  * whole trace for one step. */
 int steps_find(struct step_model *model, struct error *err);
+
+/* For steps_sum_up(): copies the times of the step with that index in rank_steps. */
+void steps_keep_times(const struct step_model *model, size_t index, const struct rank_step *step);
 
 /* After breakdown_run(): marks warm-up steps and outliers, and computes the means. */
 int steps_sum_up(struct step_model *model, struct error *err);
@@ -423,6 +433,9 @@ bool steps_find_own(const struct step_model *model, const struct rank_model *ran
 
 /* Returns how many of the rank's steps had begun by that time. */
 size_t steps_begun_by(const struct step_model *model, size_t rank, int64_t time_ns);
+
+/* After steps_sum_up(): whether the rank was in a steady step at that time. */
+bool steps_is_steady_at(const struct step_model *model, size_t rank, int64_t time_ns);
 
 /* Whether two ranks do the same work: they are in one stage, and have as many operations, or
  * nearly as many kernels. A rank is not its own peer. */
