@@ -292,6 +292,8 @@ static bool measure_steps(struct delays *delays, size_t count)
                 continue;
             struct step_delays step = *delays_in(delays, number, point.index);
 
+            for (size_t slot = 0; slot < DELAY_SLOTS; slot++)
+                delays->faults = MAX(delays->faults, (size_t)step.fault[slot] + 1);
             delays->is_delayed[number] |= count_delays(&step) > 0;
             delays->has_several |= count_delays(&step) > 1;
             if (count_delays(&step) != count ||

@@ -32,6 +32,7 @@ struct delays {
     const uint32_t *set_of;      /* by rank: a number that it shares with its peers */
     struct paged_array *by_step; /* struct step_delays, in the order of model.rank_steps */
     bool has_slow_transfers;     /* in any of those */
+    size_t faults; /* after delays_measure(): the highest number of a fault in those, plus one */
 
     /* Private. Steps are alike if their ranks are peers and they have as many segments. */
     struct paged_array *sums; /* for each kind of step: how many there are, then its segments */

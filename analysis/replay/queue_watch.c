@@ -1,7 +1,5 @@
 #include "analysis/replay/queue_watch.h"
 
-#include <stdlib.h>
-
 /* A queued collective begins within this time of the previous one's end. */
 #define MAX_GAP_NS 50000
 
@@ -11,26 +9,15 @@
 /* A wait counts if it is over a quarter of the transfer that follows it. */
 #define WAIT_DIVISOR 4
 
-/* Some profilers round their times to this. */
-#define ROUNDING_NS 1000
-
-struct rank_point queue_watch_point(const struct step_model *model, const struct rank_model *rank,
-                                    size_t index)
+struct rank_point queue_watch_unround(const struct step_model *model, const struct rank_model *rank,
+                                      size_t index)
 {
     struct rank_point point = model_point(model, rank, index);
     bool is_begin = point.kind == POINT_BEGIN;
     size_t beside = is_begin ? index + 1 : index - 1;
-
-    if (point.kind == POINT_END && point.hidden && point.compute_ns <= ROUNDING_NS && index &&
-        point.time_ns - model_point(model, rank, index - 1).time_ns > ROUNDING_NS)
-        point.hidden = !rank->has_kernels;
-    if (!rank->has_kernels || (!is_begin && point.kind != POINT_END) ||
-        beside >= rank->points.count)
-        return point;
     struct rank_point other = model_point(model, rank, beside);
 
-    if (other.kind != (is_begin ? POINT_END : POINT_BEGIN) || other.index == point.index ||
-        llabs(other.time_ns - point.time_ns) > ROUNDING_NS)
+    if (other.kind != (is_begin ? POINT_END : POINT_BEGIN) || other.index == point.index)
         return point;
     other.time_ns = point.time_ns;
     other.work_ns = point.work_ns;

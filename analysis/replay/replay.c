@@ -41,6 +41,7 @@ struct replay {
     size_t slot_count;
     bool knows_starved;
     double unchanged_ns;
+    struct map results;     /* by what_if_key(): the bits of what run() returned */
     double steps_ns, steps; /* the sum and count of the ranks' steady steps in this run */
 };
 
@@ -140,7 +141,7 @@ static void cut_work(struct replay *replay, struct replay_rank *state,
     const struct what_if *change = replay->change;
 
     /* Most steps have nothing to cut. */
-    if (turn->kind == POINT_BEGIN && !state->cut.cuts && !state->cut.evens)
+    if (turn->kind != POINT_STEP_BEGIN && !state->cut.cuts && !state->cut.evens)
         return;
     if (turn->kind == POINT_STEP_BEGIN)
         state->cut = delays_plan_cut(replay->delays, turn->rank, state->steps - 1, state->points,
@@ -221,16 +222,19 @@ static double run(struct replay *replay, const struct what_if *change)
 void replay_set_delays(struct replay *replay, const struct delays *delays)
 {
     replay->delays = delays;
+    map_clear(&replay->results);
     if (delays->has_slow_transfers)
         op_costs_find_delayed(&replay->costs, delays);
 }
 
 bool replay_find_starved(struct replay *replay)
 {
-    if (!replay->knows_starved && replay->model->has_launches)
-        replay->knows_starved =
-            starved_ends_mark(replay->model, &replay->costs, replay->turns, replay->slot_count);
-    return replay->knows_starved || !replay->model->has_launches;
+    if (replay->knows_starved || !replay->model->has_launches)
+        return true;
+    map_clear(&replay->results);
+    replay->knows_starved =
+        starved_ends_mark(replay->model, &replay->costs, replay->turns, replay->slot_count);
+    return replay->knows_starved;
 }
 
 double replay_unchanged_ns(const struct replay *replay)
@@ -238,27 +242,31 @@ double replay_unchanged_ns(const struct replay *replay)
     return replay->unchanged_ns;
 }
 
-static bool changes_anything(const struct step_model *model, const struct what_if *change)
+/* Like run(), but only once for each change, since the finders often ask about the same one. */
+static double run_once(struct replay *replay, const struct what_if *change, uint64_t key)
 {
-    bool any = change->even_stages || change->compute_speed > 0 || change->instant || change->ranks;
+    struct map_slot *known = map_find(&replay->results, key);
+    double ns;
 
-    any |= change->mended || change->even_batches || change->group_speeds ||
-           change->usual_transfers || change->without_idling || change->fast_launches ||
-           change->network_speed > 0;
-    for (size_t i = 0; i < CHANGE_MAX_LINKS; i++)
-        any |= change->links[i].speed > 0;
-    return any || (change->fixed && memchr(change->fixed, true, model->rank_count));
+    if (known) {
+        memcpy(&ns, &known->number, sizeof(ns));
+        return ns;
+    }
+    ns = run(replay, change);
+    if ((known = map_insert(&replay->results, key)))
+        memcpy(&known->number, &ns, sizeof(ns));
+    return ns;
 }
 
 int64_t replay_predict(struct replay *replay, const struct what_if *change)
 {
-    bool differs = replay->unchanged_ns > 0 && changes_anything(replay->model, change);
+    uint64_t key = what_if_key(change, replay->model, replay->delays ? replay->delays->faults : 0);
     double before_ns = replay->unchanged_ns;
 
     /* The unchanged replay lacks the gaps that lie under a running transfer. */
     if (change->fast_launches)
         before_ns = fmax(before_ns, (double)replay->model->step_ns);
-    double ratio = differs ? run(replay, change) / before_ns : 1;
+    double ratio = key && replay->unchanged_ns > 0 ? run_once(replay, change, key) / before_ns : 1;
 
     return llround(fmin((double)replay->model->step_ns * ratio, (double)EVENT_MAX_NS));
 }
@@ -299,5 +307,6 @@ void replay_destroy(struct replay *replay)
     paged_array_destroy(replay->turns);
     free(replay->ranks);
     free(replay->slots);
+    map_free(&replay->results);
     free(replay);
 }

@@ -30,7 +30,7 @@ enum {
     INSTANT_OTHERS = 4,
 };
 
-/* All zeroes is no change. */
+/* All zeroes is no change. A new field must be added to what_if_key(). */
 struct what_if {
     const bool *fixed;    /* by rank: true makes it work only as long as its peers; or NULL */
     const bool *mended;   /* by fault: true removes its delays (delays.h); or NULL */
@@ -47,5 +47,11 @@ struct what_if {
     int64_t ranks;                  /* scales the job to this many ranks, or 0 */
     enum exchange_kind exchange;    /* only with `ranks` */
 };
+
+struct step_model;
+
+/* Returns a hash that is equal for equal changes, or 0 if this one changes nothing. `faults` is how
+ * many entries of `mended` matter. */
+uint64_t what_if_key(const struct what_if *change, const struct step_model *model, size_t faults);
 
 #endif
