@@ -252,7 +252,7 @@ static bool has_rivals(const struct fault_search *search, struct suspect **order
 
 /* Counts the ranks without a delay whose excess has come to half of this one's mean delay. If there
  * are many, its delays are only the tail of what all ranks have. */
-static size_t count_near_misses(const struct fault_search *search, const struct suspect *suspect)
+static size_t count_almost_delayed(const struct fault_search *search, const struct suspect *suspect)
 {
     double least_ns = suspect->spike_ns / (double)suspect->spikes / 2;
     size_t count = 0;
@@ -279,11 +279,11 @@ static void blame_spikes(struct fault_search *search)
     }
     array_sort(order, count, sizeof(struct suspect *), compare_spikes);
     for (size_t i = 0; i < count; i++) {
-        size_t near = count_near_misses(search, order[i]);
+        size_t almost = count_almost_delayed(search, order[i]);
 
         order[i]->is_by_chance =
-            !is_beyond_chance((double)order[i]->spikes, all + (double)near, 1 / ranks, ranks);
-        if (order[i]->is_by_chance && (near > 1 || has_rivals(search, order + i, count - i)))
+            !is_beyond_chance((double)order[i]->spikes, all + (double)almost, 1 / ranks, ranks);
+        if (order[i]->is_by_chance && (almost > 1 || has_rivals(search, order + i, count - i)))
             return;
         order[i]->is_blamed = true;
         all -= (double)order[i]->spikes;
