@@ -364,7 +364,7 @@ struct step_cut delays_plan_cut(const struct delays *delays, size_t rank, size_t
 
     for (int side = 0; mended && delays->is_delayed[rank] && side < SIDES; side++)
         wanted_ns[side] = (double)delays_sum(delays_in(delays, rank, step), mended, side);
-    cut.cuts = wanted_ns[SIDE_COMPUTE] + wanted_ns[SIDE_IDLE] > 0;
+    cut.cuts = mended && wanted_ns[SIDE_COMPUTE] + wanted_ns[SIDE_IDLE] > 0;
     if (!cut.cuts && !evens)
         return cut;
     struct step_shape shape = shape_of(delays, rank, point);
