@@ -43,6 +43,21 @@ def test_slow_launches_are_found_although_most_hosts_are_ahead(tmp_path, layout,
     check(case_of(layout, slow, jitter=0.02, **shape), tmp_path, 0.1)
 
 
+def test_beside_slow_kernels_slow_launches_save_what_they_would_if_fixed_first(tmp_path):
+    faults = fault("host_bound", 0.25, place="launches"), fault("slow_kernel", 0.28)
+    trace, truth = simulate(case_of("tp+fsdp", *faults, ranks=16, tensor=2, jitter=0.02), tmp_path)
+    found = next(row for row in report_of(trace)["findings"] if row["kind"] == "host_bound")
+    assert saving_us(found) == pytest.approx(truth.costs[0].first_us, rel=0.15)
+
+
+def test_a_light_stages_launch_gaps_do_not_outlast_even_stages(tmp_path):
+    faults = fault("uneven_stages", 0.7), fault("host_bound", 0.2, place="launches")
+    case = case_of("pp+dp", *faults, stages=4, microbatches=6, layers=2)
+    trace, truth = simulate(case, tmp_path)
+    found = next(row for row in report_of(trace)["findings"] if row["kind"] == "uneven_stages")
+    assert saving_us(found) == pytest.approx(truth.costs[0].last_us, rel=0.06)
+
+
 def test_two_delays_in_one_step_are_each_taken_from_their_own_place(tmp_path):
     checkpoint = fault("checkpoint_all", 2, "periodic", [3, 6, 9])
     check(case_of("fsdp", checkpoint, fault("input", 15, "once", [6])), tmp_path)

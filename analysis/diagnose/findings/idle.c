@@ -448,6 +448,21 @@ static struct slow_launches find_slow_launches(struct adviser *adviser)
     return slow.saving_ns > MAX(model->step_ns / UNSHARED_DIVISOR, 2 * common_ns) ? slow : none;
 }
 
+/* While a fault slows the kernels, the hosts get ahead. The trace then lacks gaps that a fix of
+ * that fault would leave, and shows only what it saves to fix the launches first. Returns that, or
+ * UNKNOWN if there is no such fault. */
+static int64_t saving_beside_slow_kernels(struct adviser *adviser)
+{
+    const struct faults *faults = &adviser->stragglers->faults;
+
+    for (size_t i = 0; i < faults->examined_count; i++) {
+        if (faults->examined[i]->is_listed && faults->examined[i]->work == WORK_KERNELS)
+            return adviser->model->step_ns -
+                   replay_predict(adviser->replay, &(struct what_if){.fast_launches = true});
+    }
+    return UNKNOWN;
+}
+
 /* Adds one finding for the gaps of both lengths. A transfer may fill a gap without being its cause.
  */
 static void add_slow_launches(struct adviser *adviser, const char *title)
@@ -466,6 +481,10 @@ static void add_slow_launches(struct adviser *adviser, const char *title)
     /* The findings that follow get only what this one leaves. */
     adviser->all_fixed.fast_launches = true;
     adviser->all_fixed_ns = MAX(adviser->all_fixed_ns - slow.saving_ns, 0);
+    int64_t first_ns = saving_beside_slow_kernels(adviser);
+
+    if (first_ns > model->step_ns / WORTH_DIVISOR)
+        finding->saving_ns = first_ns;
     buffer_add_string(&finding->title, title);
     time.with |= PART_BIT(PART_STARVED);
     int64_t ns = common_time(adviser, &time, NULL);

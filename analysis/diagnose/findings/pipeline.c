@@ -2,17 +2,27 @@
  */
 #include "analysis/diagnose/findings/adviser.h"
 
-/* Predicts a step with all faults fixed and equal stages. In an ideal one, nothing but the stages'
- * usual work takes time. */
-static int64_t step_if_even(struct adviser *adviser, bool is_ideal)
+/* Returns what equal stages save once all faults are fixed. A light stage's GPU may wait for its
+ * launches, which more work would hide, so those waits are left out. */
+static int64_t saving_after_faults(struct adviser *adviser)
 {
-    struct what_if even = adviser->all_fixed;
+    struct what_if change = adviser->all_fixed;
 
-    even.even_stages = true;
-    even.without_idling = is_ideal;
-    even.even_batches |= is_ideal;
-    even.instant = is_ideal ? INSTANT_SMALL | INSTANT_FETCHES | INSTANT_OTHERS : 0;
-    return replay_predict(adviser->replay, &even);
+    change.fast_launches = adviser->model->has_launches;
+    int64_t uneven_ns = replay_predict(adviser->replay, &change);
+
+    change.even_stages = true;
+    return uneven_ns - replay_predict(adviser->replay, &change);
+}
+
+/* Predicts a step without faults, in which nothing but equal stages' usual work takes time. */
+static int64_t ideal_step_ns(struct adviser *adviser)
+{
+    struct what_if ideal = adviser->all_fixed;
+
+    ideal.even_stages = ideal.even_batches = ideal.without_idling = true;
+    ideal.instant = INSTANT_SMALL | INSTANT_FETCHES | INSTANT_OTHERS;
+    return replay_predict(adviser->replay, &ideal);
 }
 
 void find_uneven_stages(struct adviser *adviser)
@@ -31,7 +41,7 @@ void find_uneven_stages(struct adviser *adviser)
      * first. */
     int64_t if_first_ns =
         model->step_ns - replay_predict(adviser->replay, &(struct what_if){.even_stages = true});
-    int64_t if_last_ns = adviser->all_fixed_ns - step_if_even(adviser, false);
+    int64_t if_last_ns = saving_after_faults(adviser);
     struct perf_finding *finding = finding_add(adviser, MAX(if_first_ns, if_last_ns),
                                                ranks->count == 1 ? ranks->items[0] : UNKNOWN,
                                                "Move layers from that stage to the others.");
@@ -69,7 +79,7 @@ void find_pipeline_bubble(struct adviser *adviser)
     if (model->stage_count < 2)
         return;
     struct part_mean wait = adviser_mean(adviser, PART_WAIT);
-    int64_t ideal_ns = step_if_even(adviser, true);
+    int64_t ideal_ns = ideal_step_ns(adviser);
     struct perf_finding *finding =
         finding_add(adviser, ideal_ns - model->stage_work_ns, UNKNOWN,
                     "Use more micro-batches, or an interleaved schedule.");
