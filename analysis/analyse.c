@@ -29,6 +29,15 @@
 
 #define MAX_ANALYSES 16
 
+/* The analyses that take some kind of event. */
+struct event_takers {
+    struct {
+        int (*on_event)(void *state, const struct event *event, struct error *err);
+        void *state;
+    } items[MAX_ANALYSES];
+    size_t count;
+};
+
 struct analysis_pass {
     struct report *report;
     struct trace *trace;       /* the report's */
@@ -45,6 +54,7 @@ struct analysis_pass {
     const struct analysis *chosen[MAX_ANALYSES];
     void *states[MAX_ANALYSES];
     size_t analysis_count;
+    struct event_takers of_compute, of_others; /* see analysis.skips_compute */
 };
 
 /* Calls one callback of every chosen analysis that has it, and stops at the first failure. */
@@ -139,6 +149,13 @@ static int on_slice(void *context, const struct event *event, const struct arrow
     return pass->timeline ? timeline_add(pass->timeline, event, arrows, err) : 0;
 }
 
+static bool is_compute(const struct event *event)
+{
+    return (event->category == CATEGORY_CPU_OP || event->category == CATEGORY_KERNEL ||
+            event_is_cuda_call(event)) &&
+           event_op(event) == OP_NONE && !fields_has(&event->fields, FIELD_NEW_GROUP);
+}
+
 /* Receives each event from the reader. The matcher keeps the events that it wants, and returns them
  * through on_slice() once their flow arrows are known. */
 static int on_event(void *context, struct event *event, struct error *err)
@@ -155,7 +172,10 @@ static int on_event(void *context, struct event *event, struct error *err)
         rc = occupancy_add(pass->occupancy, trace_rank_of(pass->trace, event), ACTIVITY_UNRECORDED,
                            event->start_ns, event->end_ns, err);
     failure_watch(pass->trace, event);
-    CALL_EACH(rc, pass, on_event, event, err)
+    const struct event_takers *takers = is_compute(event) ? &pass->of_compute : &pass->of_others;
+
+    for (size_t i = 0; rc == 0 && i < takers->count; i++)
+        rc = takers->items[i].on_event(takers->items[i].state, event, err);
     if (rc == 0 && (rc = matcher_add(pass->matcher, event, err)) == 0)
         rc = on_slice(pass, event, NULL, err);
     return MIN(rc, 0);
@@ -228,15 +248,26 @@ static bool writes_timeline(const struct analysis_request *request)
     return request->timeline || exports_are_wanted(&request->exports);
 }
 
+static void add_taker(struct event_takers *takers, const struct analysis *analysis, void *state)
+{
+    takers->items[takers->count].on_event = analysis->on_event;
+    takers->items[takers->count++].state = state;
+}
+
 static int start_analysis(struct analysis_pass *pass, const struct analysis *analysis,
                           const void *options, struct error *err)
 {
     assert(pass->analysis_count < MAX_ANALYSES);
     int rc = analysis->create(options, &pass->context, &pass->states[pass->analysis_count], err);
 
-    if (rc == 0)
-        pass->chosen[pass->analysis_count++] = analysis;
-    return rc;
+    if (rc != 0)
+        return rc;
+    if (analysis->on_event)
+        add_taker(&pass->of_others, analysis, pass->states[pass->analysis_count]);
+    if (analysis->on_event && !analysis->skips_compute)
+        add_taker(&pass->of_compute, analysis, pass->states[pass->analysis_count]);
+    pass->chosen[pass->analysis_count++] = analysis;
+    return 0;
 }
 
 /* Every result and summary opens with a hang, so one is looked for even if nobody asked. That costs

@@ -171,6 +171,7 @@ static int finish(void *state, struct error *err)
 }
 
 const struct analysis bandwidth_analysis = {
+    .skips_compute = true,
     .create = create,
     .destroy = destroy,
     .on_event = on_event,

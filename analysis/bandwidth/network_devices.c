@@ -292,8 +292,11 @@ static int finish(void *state, struct error *err)
     return rc;
 }
 
-const struct analysis network_devices_analysis = {
-    .create = create, .destroy = destroy, .on_event = on_event, .finish = finish};
+const struct analysis network_devices_analysis = {.skips_compute = true,
+                                                  .create = create,
+                                                  .destroy = destroy,
+                                                  .on_event = on_event,
+                                                  .finish = finish};
 
 void network_devices_add_text(const struct json_value *result, struct buffer *out)
 {

@@ -217,8 +217,11 @@ static int finish(void *state, struct error *err)
     return 0;
 }
 
-const struct analysis settings_analysis = {
-    .create = create, .destroy = destroy, .on_event = on_event, .finish = finish};
+const struct analysis settings_analysis = {.skips_compute = true,
+                                           .create = create,
+                                           .destroy = destroy,
+                                           .on_event = on_event,
+                                           .finish = finish};
 
 void settings_add_text(const struct json_value *result, struct buffer *out)
 {

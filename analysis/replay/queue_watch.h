@@ -30,8 +30,8 @@ struct rank_point queue_watch_unround(const struct step_model *model, const stru
 
 /* Like model_point(). Rounded times can make a kernel seem to begin just before the previous one
  * ends, so this swaps such a begin and end, and does not take such an end for hidden. */
-static inline struct rank_point queue_watch_point(const struct step_model *model,
-                                                  const struct rank_model *rank, size_t index)
+__attribute__((always_inline)) static inline struct rank_point
+queue_watch_point(const struct step_model *model, const struct rank_model *rank, size_t index)
 {
     struct rank_point point = model_point(model, rank, index);
     size_t beside = point.kind == POINT_BEGIN ? index + 1 : index - 1;

@@ -26,6 +26,10 @@ struct analysis_context {
 struct analysis {
     bool needs_args; /* keep the arguments of imported events in the trace's `texts` */
 
+    /* on_event() has no use for operators, CUDA calls and kernels that neither communicate nor make
+     * a group. They are most of a trace, so it is spared the calls. */
+    bool skips_compute;
+
     /* `options` points to the struct that the analysis's own header declares, and outlives the
      * analysis. NULL selects the defaults. destroy() is called only if create() succeeded. */
     int (*create)(const void *options, const struct analysis_context *context, void **state,

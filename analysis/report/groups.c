@@ -148,6 +148,7 @@ static int finish(void *state, struct error *err)
 }
 
 const struct analysis groups_analysis = {
+    .skips_compute = true,
     .create = create,
     .destroy = destroy,
     .on_event = on_event,
