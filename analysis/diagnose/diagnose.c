@@ -9,7 +9,7 @@
 #include "analysis/steps/activity.h"
 #include "analysis/steps/breakdown.h"
 #include "analysis/steps/edges.h"
-#include "analysis/steps/holders.h"
+#include "analysis/steps/idle_places.h"
 #include "analysis/steps/power.h"
 #include "analysis/steps/strips.h"
 #include "analysis/steps/trimmed.h"
@@ -223,7 +223,7 @@ static int on_event(void *state, const struct event *event, struct error *err)
     if (diag->meter)
         utilization_add_event(diag->meter, event);
     if (event->category == CATEGORY_PYTHON_SAMPLE)
-        holders_add_event(&diag->model, event);
+        idle_places_add_event(&diag->model, event);
     if (rc == 0 && event->category == CATEGORY_PYTHON_SAMPLE)
         return places_add(&diag->stragglers.faults.places, &diag->model, event, false, err);
     if (rc == 0 && event->category == CATEGORY_TRACER)

@@ -2,7 +2,7 @@
 
 #include <strings.h>
 
-#include "analysis/steps/holders.h"
+#include "analysis/steps/idle_places.h"
 #include "base/model/step_name.h"
 #include "base/text.h"
 #include "merge/trimmed.h"
@@ -84,9 +84,9 @@ static int add_host_work(struct step_model *model, uint32_t number, const struct
     struct rank_model *rank = &model->ranks[number];
     bool is_range = event->category == CATEGORY_USER_ANNOTATION;
 
-    holders_add_event(model, event);
+    idle_places_add_event(model, event);
     rank->has_forward_passes |= is_range && fields_has(&event->fields, FIELD_MICROBATCH);
-    if (event->end_ns - event->start_ns < HOLDERS_MIN_NS || event_is_on_gpu(event) ||
+    if (event->end_ns - event->start_ns < IDLE_PLACES_MIN_NS || event_is_on_gpu(event) ||
         event->category == CATEGORY_GPU_USER_ANNOTATION || event_op(event) != OP_NONE)
         return 0;
     enum host_work work = activity_host_work(model, event->name);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "analysis/steps/activity.h"
-#include "analysis/steps/holders.h"
+#include "analysis/steps/idle_places.h"
 #include "analysis/steps/strips.h"
 #include "base/heap.h"
 
@@ -122,8 +122,8 @@ static void add_gap(struct breakdown_sweep *sweep, enum step_part part, int64_t 
 {
     sweep->step.parts[part] += end_ns - start_ns;
     sweep->rank->host_gaps += part == PART_HOST;
-    holders_add_gap(sweep->model, (size_t)(sweep->rank - sweep->model->ranks), sweep->step.step,
-                    part, start_ns, end_ns);
+    idle_places_add_gap(sweep->model, (size_t)(sweep->rank - sweep->model->ranks), sweep->step.step,
+                        part, start_ns, end_ns);
 }
 
 /* Judges a gap in which the host made its first long wait for the GPU. If the trace has had hardly

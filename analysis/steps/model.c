@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "analysis/steps/holders.h"
+#include "analysis/steps/idle_places.h"
 
 /* The critical path alternates between the transfers of several channels, so this many places in
  * the graph's arrays should stay in memory. */
@@ -48,8 +48,8 @@ bool model_init(struct step_model *model, struct report *report, const struct so
     for (size_t i = 0; model->ranks && i < ranks; i++)
         model->ranks[i] = (struct rank_model){
             .first_ns = EVENT_MAX_NS, .shown_from_ns = EVENT_MAX_NS, .device = -1};
-    model->holders = holders_create(model);
-    return model->ranks && model->holders && model->spans && model->samples && model->ranges &&
+    model->idle_places = idle_places_create(model);
+    return model->ranks && model->idle_places && model->spans && model->samples && model->ranges &&
            model->other_times && (model->own_calls || !has_losses) && model->operations &&
            model->transfers && model->rank_steps && model->step_times && model->points &&
            model->works && model->steps && model->path;
@@ -69,7 +69,7 @@ void model_free(struct step_model *model)
     sorter_destroy(model->other_times);
     sorter_destroy(model->own_calls);
     map_free(&model->kind_by_key);
-    holders_destroy(model->holders);
+    idle_places_destroy(model->idle_places);
     id_cache_free(&model->host_works);
     free(model->ranks);
     free(model->members.items);

@@ -217,8 +217,8 @@ struct step_model {
     int64_t small_operations;                        /* those of small transfers, except gets */
     int64_t first_collective_ns, last_collective_ns; /* the latter is -1 if there is none */
 
-    struct holders *holders;    /* see holders.h */
-    struct id_cache host_works; /* see activity_host_work() */
+    struct idle_places *idle_places; /* see idle_places.h */
+    struct id_cache host_works;      /* see activity_host_work() */
 
     struct sorter *spans;       /* see activity.h; NULL after breakdown_run() */
     struct sorter *samples;     /* the GPUs', for power.h */

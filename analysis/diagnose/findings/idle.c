@@ -6,8 +6,8 @@
 #include <math.h>
 
 #include "analysis/diagnose/findings/fault_finding.h"
-#include "analysis/steps/holders.h"
 #include "analysis/steps/host_work.h"
+#include "analysis/steps/idle_places.h"
 
 /* Idle time with no known reason is a finding only if it is over a quarter of a step. So is the
  * host's work in a job without a GPU, where it leaves nothing idle. */
@@ -241,7 +241,7 @@ struct idle_cause {
     int64_t ns, start_ns;
     size_t gaps_per_step;
     struct few_steps few;
-    struct holder holder, python; /* the second is a function within the first */
+    struct idle_place place, python; /* the second is a function within the first */
 };
 
 static bool find_cause(struct adviser *adviser, enum step_part part, struct idle_cause *cause)
@@ -250,7 +250,7 @@ static bool find_cause(struct adviser *adviser, enum step_part part, struct idle
     struct idle_time time = idle_time_of(adviser, part);
     int64_t worst = adviser_mean(adviser, part).worst_rank;
     int64_t worth_ns = model->step_ns / WORTH_DIVISOR;
-    struct holder_answer found;
+    struct idle_place_answer found;
 
     /* Most jobs have none of a part, and need no walk over their steps for it. */
     if (worst == UNKNOWN || model->ranks[worst].parts[part] <= worth_ns / 2)
@@ -259,26 +259,26 @@ static bool find_cause(struct adviser *adviser, enum step_part part, struct idle
     cause->ns = common_time(adviser, &time, &cause->few);
     if (cause->ns <= worth_ns)
         return false;
-    adviser->failed |=
-        !holders_find(adviser->model, part, choose_stage(model, part), step_counts, &time, &found);
+    adviser->failed |= !idle_places_find(adviser->model, part, choose_stage(model, part),
+                                         step_counts, &time, &found);
     cause->start_ns = found.start_ns;
     cause->gaps_per_step = found.gaps_per_step;
-    cause->holder = found.slice;
+    cause->place = found.slice;
     if (found.python.score > found.slice.score * PYTHON_MARGIN && part != PART_INPUT)
-        cause->holder = found.python;
+        cause->place = found.python;
     else if (found.python.category == CATEGORY_PYTHON_SAMPLE &&
              found.python.busy_share < WRAPPER_SHARE)
         cause->python = found.python;
     /* Launch gaps are everywhere, so a place means something only if it has most of them. */
     if (part == PART_LAUNCH_GAP &&
-        (cause->holder.share < 0.5 || cause->holder.busy_share >= WRAPPER_SHARE))
-        cause->holder = (struct holder){0};
+        (cause->place.share < 0.5 || cause->place.busy_share >= WRAPPER_SHARE))
+        cause->place = (struct idle_place){0};
     return true;
 }
 
-static const char *name_of(const struct adviser *adviser, const struct holder *holder)
+static const char *name_of(const struct adviser *adviser, const struct idle_place *place)
 {
-    return trace_name(&adviser->model->report->trace, holder->name);
+    return trace_name(&adviser->model->report->trace, place->name);
 }
 
 /* Appends words such as "Every rank is idle for at least 3 ms per step". */
@@ -296,8 +296,8 @@ static void begin_evidence(const struct adviser *adviser, enum step_part part, c
 }
 
 /* Completes a finding whose evidence has its first sentence. */
-static void add_holder(struct adviser *adviser, const struct idle_cause *cause,
-                       struct perf_finding *finding)
+static void add_place(struct adviser *adviser, const struct idle_cause *cause,
+                      struct perf_finding *finding)
 {
     const struct few_steps *few = &cause->few;
 
@@ -312,11 +312,11 @@ static void add_holder(struct adviser *adviser, const struct idle_cause *cause,
     }
     if (cause->start_ns != UNKNOWN)
         finding->start_ns = cause->start_ns;
-    if (!cause->holder.name)
+    if (!cause->place.name)
         return;
-    buffer_add_string(&finding->where, name_of(adviser, &cause->holder));
-    buffer_printf(&finding->evidence, " %.0f%% of that time is in '%s'.", 100 * cause->holder.share,
-                  name_of(adviser, &cause->holder));
+    buffer_add_string(&finding->where, name_of(adviser, &cause->place));
+    buffer_printf(&finding->evidence, " %.0f%% of that time is in '%s'.", 100 * cause->place.share,
+                  name_of(adviser, &cause->place));
     if (cause->python.name)
         buffer_printf(&finding->evidence, " Python spends %.0f%% of it in '%s'.",
                       100 * cause->python.share, name_of(adviser, &cause->python));
@@ -336,7 +336,7 @@ static void add_idle_time(struct adviser *adviser, enum step_part part, const ch
     begin_evidence(adviser, part, communicates ? "computes nothing" : "is idle", cause.ns,
                    &finding->evidence);
     buffer_printf(&finding->evidence, " %s.", when);
-    add_holder(adviser, &cause, finding);
+    add_place(adviser, &cause, finding);
 }
 
 void find_pageable_copies(struct adviser *adviser)
@@ -354,14 +354,14 @@ void find_exposed_copies(struct adviser *adviser)
 }
 
 /* A Python frame begins with its file, whose name says nothing about the function. */
-static enum host_work work_of(const struct adviser *adviser, const struct holder *holder)
+static enum host_work work_of(const struct adviser *adviser, const struct idle_place *place)
 {
-    const char *name = name_of(adviser, holder);
+    const char *name = name_of(adviser, place);
 
     bool is_frame =
-        holder->category == CATEGORY_PYTHON_SAMPLE || holder->category == CATEGORY_PYTHON_FUNCTION;
+        place->category == CATEGORY_PYTHON_SAMPLE || place->category == CATEGORY_PYTHON_FUNCTION;
 
-    if (holder->is_module)
+    if (place->is_module)
         return HOST_MODEL;
     return host_work_of(is_frame ? strchrnul(name, ' ') : name);
 }
@@ -399,8 +399,8 @@ static bool is_all_over(const struct adviser *adviser, const struct idle_cause *
                         const struct rank_model *slowest)
 {
     if ((cause->gaps_per_step < MANY_GAPS && !has_many_gaps(adviser->model, slowest)) ||
-        (cause->holder.is_module && cause->holder.share >= ONE_PLACE_SHARE) ||
-        (cause->holder.name && work_of(adviser, &cause->holder) != HOST_MODEL))
+        (cause->place.is_module && cause->place.share >= ONE_PLACE_SHARE) ||
+        (cause->place.name && work_of(adviser, &cause->place) != HOST_MODEL))
         return false;
     return adviser->model->step_source ||
            cause->ns / (int64_t)MAX(cause->gaps_per_step, 1) <= MAX_MEAN_GAP_NS;
@@ -499,11 +499,11 @@ static void add_slow_launches(struct adviser *adviser, const char *title)
     }
     begin_evidence(adviser, slow.part, "computes nothing", ns, &finding->evidence);
     buffer_add_string(&finding->evidence, ", in many gaps before its next kernel is launched.");
-    if (!find_cause(adviser, slow.part, &cause) || !cause.holder.name)
+    if (!find_cause(adviser, slow.part, &cause) || !cause.place.name)
         return;
-    buffer_add_string(&finding->where, name_of(adviser, &cause.holder));
+    buffer_add_string(&finding->where, name_of(adviser, &cause.place));
     buffer_printf(&finding->evidence, " '%s' has %.0f%% of the idle time in the %s ones.",
-                  name_of(adviser, &cause.holder), 100 * cause.holder.share,
+                  name_of(adviser, &cause.place), 100 * cause.place.share,
                   slow.part == PART_HOST ? "long" : "short");
 }
 
@@ -552,7 +552,7 @@ void find_input_starvation(struct adviser *adviser)
     fault_finding_each(adviser, add_shared_input);
 }
 
-static const char *choose_remedy(const struct adviser *adviser, const struct holder *holder,
+static const char *choose_remedy(const struct adviser *adviser, const struct idle_place *place,
                                  bool on_gpus)
 {
     static const char *const remedies[] = {
@@ -564,18 +564,18 @@ static const char *choose_remedy(const struct adviser *adviser, const struct hol
                           "tuned again. TORCH_LOGS=recompiles gives the reasons.",
         [HOST_LOGGING] = "Log less often, or from a background thread.",
     };
-    enum host_work work = work_of(adviser, holder);
+    enum host_work work = work_of(adviser, place);
 
     if (work < ARRAY_LEN(remedies) && remedies[work])
         return remedies[work];
     if (!adviser->model->step_source || adviser->model->steady_steps < MIN_STEPS_FOR_EDGES)
         return "This may be work that is done only once, such as loading or tuning kernels, so "
                "record several later steps. If it recurs, speed it up or move it out of the step.";
-    if (on_gpus && holder->category == CATEGORY_CPU_OP)
+    if (on_gpus && place->category == CATEGORY_CPU_OP)
         return "If that operator computes on the CPU, move its tensors to the GPU. Otherwise call "
                "it "
                "less often, or on fewer tensors.";
-    if (holder->category == CATEGORY_CUDA_RUNTIME || holder->category == CATEGORY_CUDA_DRIVER)
+    if (place->category == CATEGORY_CUDA_RUNTIME || place->category == CATEGORY_CUDA_DRIVER)
         return "Make that call less often, and check what else uses the driver and the CPU.";
     if (work == HOST_MODEL)
         return "Put ranges around its parts, or record Python stacks, to see which is slow. Look "
@@ -584,12 +584,12 @@ static const char *choose_remedy(const struct adviser *adviser, const struct hol
            "thread, so that it overlaps the model's work.";
 }
 
-/* Without a GPU, all time is the host's. A holder then stands out only if the trace shows what the
+/* Without a GPU, all time is the host's. A place then stands out only if the trace shows what the
  * model's own work is, or if there is just one process, with nothing but its ranges. */
 static bool stands_out_on_cpu(const struct adviser *adviser, const struct idle_cause *cause)
 {
     const struct step_model *model = adviser->model;
-    const struct holder *holder = &cause->holder;
+    const struct idle_place *place = &cause->place;
 
     for (struct rank_model *rank = model->ranks; rank < model->ranks + model->rank_count; rank++) {
         bool shows_model = rank->has_forward_passes || model_uses_operators(rank);
@@ -597,10 +597,10 @@ static bool stands_out_on_cpu(const struct adviser *adviser, const struct idle_c
         if (rank->active && (rank->uses_gpu || (!shows_model && model->rank_count > 1)))
             return false;
     }
-    if (!model->step_source || work_of(adviser, holder) == HOST_MODEL ||
-        (holder->category != CATEGORY_USER_ANNOTATION && holder->busy_share >= WRAPPER_SHARE))
+    if (!model->step_source || work_of(adviser, place) == HOST_MODEL ||
+        (place->category != CATEGORY_USER_ANNOTATION && place->busy_share >= WRAPPER_SHARE))
         return false;
-    return (double)cause->ns * holder->share > (double)model->step_ns / UNEXPLAINED_DIVISOR;
+    return (double)cause->ns * place->share > (double)model->step_ns / UNEXPLAINED_DIVISOR;
 }
 
 void find_host_bound(struct adviser *adviser)
@@ -611,21 +611,21 @@ void find_host_bound(struct adviser *adviser)
 
     if (most == PART_HOST)
         add_slow_launches(adviser, "Host-bound: the CPU is too slow to keep the GPU busy");
-    if (most != PART_COUNT || !find_cause(adviser, PART_HOST, &cause) || !cause.holder.name ||
+    if (most != PART_COUNT || !find_cause(adviser, PART_HOST, &cause) || !cause.place.name ||
         (!on_gpus && !stands_out_on_cpu(adviser, &cause)))
         return;
     struct perf_finding *finding =
-        finding_add(adviser, llround((double)cause.ns * cause.holder.share), UNKNOWN,
-                    choose_remedy(adviser, &cause.holder, on_gpus));
+        finding_add(adviser, llround((double)cause.ns * cause.place.share), UNKNOWN,
+                    choose_remedy(adviser, &cause.place, on_gpus));
 
     buffer_printf(&finding->title, "Host-bound: the %s waits for '%s'", on_gpus ? "GPU" : "job",
-                  name_of(adviser, &cause.holder));
+                  name_of(adviser, &cause.place));
     begin_evidence(adviser, PART_HOST,
                    on_gpus ? "leaves its GPU without work" : "works on the host", cause.ns,
                    &finding->evidence);
     buffer_add_string(&finding->evidence,
                       on_gpus ? "." : ", outside any recorded model, data loader or transfer.");
-    add_holder(adviser, &cause, finding);
+    add_place(adviser, &cause, finding);
 }
 
 /* Reports the idle time that the findings above do not explain. */

@@ -1,4 +1,4 @@
-#include "analysis/steps/holders.h"
+#include "analysis/steps/idle_places.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,7 +30,7 @@ struct gap {
     enum step_part part;
 };
 
-struct holders {
+struct idle_places {
     bool *is_watched; /* by rank */
     struct paged_array *slices, *gaps;
     struct map launching; /* the tracks that make CUDA calls */
@@ -52,7 +52,7 @@ struct tally {
     int64_t total_ns, covered_ns, name_ns, best_name_ns, until_ns;
 };
 
-struct holder_search {
+struct idle_place_search {
     struct step_model *model;
     enum step_part part;
     size_t rank;
@@ -77,41 +77,41 @@ static bool *choose_watched(const struct trace *trace)
     return is_watched;
 }
 
-struct holders *holders_create(struct step_model *model)
+struct idle_places *idle_places_create(struct step_model *model)
 {
     const struct trace *trace = &model->report->trace;
-    struct holders *holders = calloc(1, sizeof(*holders));
+    struct idle_places *places = calloc(1, sizeof(*places));
 
-    if (!holders)
+    if (!places)
         return NULL;
-    holders->args.trace = &model->report->trace;
-    holders->is_watched = choose_watched(trace);
-    holders->slices =
+    places->args.trace = &model->report->trace;
+    places->is_watched = choose_watched(trace);
+    places->slices =
         paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct host_slice), 2);
-    holders->gaps = paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct gap), 2);
-    if (holders->is_watched && holders->slices && holders->gaps)
-        return holders;
-    holders_destroy(holders);
+    places->gaps = paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct gap), 2);
+    if (places->is_watched && places->slices && places->gaps)
+        return places;
+    idle_places_destroy(places);
     return NULL;
 }
 
-void holders_destroy(struct holders *holders)
+void idle_places_destroy(struct idle_places *places)
 {
-    if (!holders)
+    if (!places)
         return;
-    paged_array_destroy(holders->slices);
-    paged_array_destroy(holders->gaps);
-    map_free(&holders->launching);
-    slices_free(&holders->args);
-    free(holders->is_watched);
-    free(holders);
+    paged_array_destroy(places->slices);
+    paged_array_destroy(places->gaps);
+    map_free(&places->launching);
+    slices_free(&places->args);
+    free(places->is_watched);
+    free(places);
 }
 
 static bool may_hold(const struct trace *trace, const struct event *event)
 {
     if (event->category == CATEGORY_GPU_MEMCPY)
         return true;
-    if (event->end_ns - event->start_ns < HOLDERS_MIN_NS)
+    if (event->end_ns - event->start_ns < IDLE_PLACES_MIN_NS)
         return false;
     if (event->category == CATEGORY_PYTHON_SAMPLE)
         return fields_has(&event->fields, FIELD_MAIN_THREAD);
@@ -119,30 +119,30 @@ static bool may_hold(const struct trace *trace, const struct event *event)
            slices_is_on_host(trace, event);
 }
 
-void holders_add_event(struct step_model *model, const struct event *event)
+void idle_places_add_event(struct step_model *model, const struct event *event)
 {
-    struct holders *holders = model->holders;
+    struct idle_places *places = model->idle_places;
     struct trace *trace = &model->report->trace;
 
-    if (!holders->is_watched[trace_rank_of(trace, event)])
+    if (!places->is_watched[trace_rank_of(trace, event)])
         return;
-    if (event_is_cuda_call(event) && !map_find(&holders->launching, event->track))
-        trace->failed |= !map_insert(&holders->launching, event->track);
+    if (event_is_cuda_call(event) && !map_find(&places->launching, event->track))
+        trace->failed |= !map_insert(&places->launching, event->track);
     if (!may_hold(trace, event))
         return;
-    uint32_t module = slices_module_name(&holders->args, event);
+    uint32_t module = slices_module_name(&places->args, event);
     uint32_t name = module ? module : event->name;
 
-    PAGED_ARRAY_PUSH(holders->slices, struct host_slice,
+    PAGED_ARRAY_PUSH(places->slices, struct host_slice,
                      (struct host_slice){event->start_ns, event->end_ns, event->track, name,
                                          event->category, module != 0});
 }
 
-void holders_add_gap(struct step_model *model, size_t rank, size_t step, enum step_part part,
-                     int64_t start_ns, int64_t end_ns)
+void idle_places_add_gap(struct step_model *model, size_t rank, size_t step, enum step_part part,
+                         int64_t start_ns, int64_t end_ns)
 {
-    if (model->holders->is_watched[rank])
-        PAGED_ARRAY_PUSH(model->holders->gaps, struct gap,
+    if (model->idle_places->is_watched[rank])
+        PAGED_ARRAY_PUSH(model->idle_places->gaps, struct gap,
                          (struct gap){start_ns, end_ns, 0, (uint32_t)rank, (uint32_t)step, part});
 }
 
@@ -150,7 +150,7 @@ void holders_add_gap(struct step_model *model, size_t rank, size_t step, enum st
  */
 static size_t choose_rank(const struct step_model *model, enum step_part part, int stage)
 {
-    struct paged_array *slices = model->holders->slices;
+    struct paged_array *slices = model->idle_places->slices;
     size_t best = SIZE_MAX;
 
     for (size_t i = 0; i < slices->count; i++) {
@@ -159,7 +159,7 @@ static size_t choose_rank(const struct step_model *model, enum step_part part, i
         int64_t ns = model->ranks[rank].parts[part];
 
         if (slice->category == CATEGORY_GPU_MEMCPY && part != PART_COPY &&
-            slice->end_ns - slice->start_ns < HOLDERS_MIN_NS)
+            slice->end_ns - slice->start_ns < IDLE_PLACES_MIN_NS)
             continue;
         if (ns && model->ranks[rank].stage == stage &&
             (best == SIZE_MAX || ns < model->ranks[best].parts[part] ||
@@ -170,7 +170,7 @@ static size_t choose_rank(const struct step_model *model, enum step_part part, i
 }
 
 /* Copies the gaps that were asked about, and returns the start of the longest. */
-static int64_t choose_gaps(struct holder_search *search, bool (*counts)(const void *, size_t),
+static int64_t choose_gaps(struct idle_place_search *search, bool (*counts)(const void *, size_t),
                            const void *context)
 {
     const struct step_model *model = search->model;
@@ -178,8 +178,8 @@ static int64_t choose_gaps(struct holder_search *search, bool (*counts)(const vo
     size_t passed = 0, last_step = SIZE_MAX;
     struct rank_step own;
 
-    for (size_t i = 0; i < model->holders->gaps->count; i++) {
-        struct gap gap = *(const struct gap *)paged_array_get(model->holders->gaps, i);
+    for (size_t i = 0; i < model->idle_places->gaps->count; i++) {
+        struct gap gap = *(const struct gap *)paged_array_get(model->idle_places->gaps, i);
 
         if (gap.rank != search->rank || gap.part != search->part || !counts(context, gap.step))
             continue;
@@ -207,7 +207,7 @@ static int compare_starts(const void *gap, const void *time_ns)
     return COMPARE(((const struct gap *)gap)->start_ns, *(const int64_t *)time_ns);
 }
 
-static int64_t gap_time_before(struct holder_search *search, int64_t time_ns)
+static int64_t gap_time_before(struct idle_place_search *search, int64_t time_ns)
 {
     search->guess = paged_array_count_up_to(search->gaps, 0, search->gaps->count, search->guess,
                                             &time_ns, compare_starts);
@@ -218,7 +218,7 @@ static int64_t gap_time_before(struct holder_search *search, int64_t time_ns)
     return gap->before_ns + MIN(time_ns, gap->end_ns) - gap->start_ns;
 }
 
-static int add_candidate(struct holder_search *search, const struct host_slice *slice,
+static int add_candidate(struct idle_place_search *search, const struct host_slice *slice,
                          uint32_t function, uint32_t name, bool is_in_script)
 {
     struct sort_key key = {{function, name, (uint64_t)MAX(slice->start_ns, search->from_ns)}};
@@ -229,7 +229,7 @@ static int add_candidate(struct holder_search *search, const struct host_slice *
 }
 
 /* Adds each frame of a stack such as "train.py:31 tokenize;train.py:50 <module>". */
-static int add_frames(struct holder_search *search, const struct host_slice *sample)
+static int add_frames(struct idle_place_search *search, const struct host_slice *sample)
 {
     struct string_table *names = &search->model->report->trace.names;
     char *stack = strdup(string_table_get(names, sample->name)), *rest = stack;
@@ -257,7 +257,7 @@ static int add_frames(struct holder_search *search, const struct host_slice *sam
 
 /* A thread that never calls CUDA, such as a logger's, is not what the GPU waits for. A copy from
  * pinned memory holds its own time, since the host has moved on by then. */
-static bool is_relevant(const struct holder_search *search, const struct host_slice *slice)
+static bool is_relevant(const struct idle_place_search *search, const struct host_slice *slice)
 {
     const struct step_model *model = search->model;
     const struct track *track = &model->report->trace.tracks.items[slice->track];
@@ -267,16 +267,16 @@ static bool is_relevant(const struct holder_search *search, const struct host_sl
         return false;
     if (is_copy)
         return true;
-    return !model->holders->launching.count || track->kind == TRACK_RANGES ||
+    return !model->idle_places->launching.count || track->kind == TRACK_RANGES ||
            slice->category == CATEGORY_PYTHON_SAMPLE ||
-           map_find(&model->holders->launching, slice->track) ||
-           map_find(&model->holders->launching,
+           map_find(&model->idle_places->launching, slice->track) ||
+           map_find(&model->idle_places->launching,
                     slices_thread_of(&model->report->trace, slice->track));
 }
 
-static int sort_candidates(struct holder_search *search)
+static int sort_candidates(struct idle_place_search *search)
 {
-    struct paged_array *slices = search->model->holders->slices;
+    struct paged_array *slices = search->model->idle_places->slices;
     int rc = 0;
 
     for (size_t i = 0; i < slices->count && rc == 0; i++) {
@@ -295,7 +295,7 @@ static int sort_candidates(struct holder_search *search)
 }
 
 /* Slices of one name that overlap count once. */
-static void count_record(struct holder_search *search, struct tally *tally,
+static void count_record(struct idle_place_search *search, struct tally *tally,
                          const struct sorted_record *record)
 {
     const struct candidate *candidate = record->data;
@@ -320,7 +320,8 @@ static void count_record(struct holder_search *search, struct tally *tally,
 }
 
 /* Ties go to a range, and then by name, so that the order of the events does not matter. */
-static bool is_better(const struct trace *trace, const struct holder *a, const struct holder *b)
+static bool is_better(const struct trace *trace, const struct idle_place *a,
+                      const struct idle_place *b)
 {
     if (a->score != b->score)
         return a->score > b->score;
@@ -329,8 +330,8 @@ static bool is_better(const struct trace *trace, const struct holder *a, const s
     return strcmp(trace_name(trace, a->name), trace_name(trace, b->name)) < 0;
 }
 
-static void judge(const struct holder_search *search, const struct tally *tally,
-                  struct holder_answer *answer)
+static void judge(const struct idle_place_search *search, const struct tally *tally,
+                  struct idle_place_answer *answer)
 {
     uint32_t category = tally->first.category;
     bool is_sample = category == CATEGORY_PYTHON_SAMPLE;
@@ -338,30 +339,30 @@ static void judge(const struct holder_search *search, const struct tally *tally,
 
     if (!tally->covered_ns)
         return;
-    struct holder holder = {tally->best_name,
-                            category,
-                            MIN(covered_ns / (double)search->gap_ns, 1),
-                            total_ns / (double)(search->to_ns - search->from_ns),
-                            0,
-                            tally->first.is_module};
-    struct holder *best =
+    struct idle_place place = {tally->best_name,
+                               category,
+                               MIN(covered_ns / (double)search->gap_ns, 1),
+                               total_ns / (double)(search->to_ns - search->from_ns),
+                               0,
+                               tally->first.is_module};
+    struct idle_place *best =
         is_sample || category == CATEGORY_PYTHON_FUNCTION ? &answer->python : &answer->slice;
 
     double work_ns = (double)MAX(search->to_ns - search->from_ns - search->gap_ns, 1);
 
     /* If a rank hardly works, a range around everything fits the gaps almost as well as their true
-     * holder. It differs in that it also covers the work. */
-    holder.score = holder.share * covered_ns / total_ns;
-    holder.score *= 1 - MIN((total_ns - covered_ns) / work_ns, 1) / 2;
-    holder.score *= tally->first.is_in_script ? SCRIPT_WEIGHT : 1;
+     * place. It differs in that it also covers the work. */
+    place.score = place.share * covered_ns / total_ns;
+    place.score *= 1 - MIN((total_ns - covered_ns) / work_ns, 1) / 2;
+    place.score *= tally->first.is_in_script ? SCRIPT_WEIGHT : 1;
     /* Samples blur the edges of a gap, so their sum says more than their overlap with it. */
     if (is_sample)
-        holder.share = MIN(MIN(total_ns, 2 * covered_ns) / (double)search->gap_ns, 1);
-    if (holder.share >= MIN_SHARE && is_better(&search->model->report->trace, &holder, best))
-        *best = holder;
+        place.share = MIN(MIN(total_ns, 2 * covered_ns) / (double)search->gap_ns, 1);
+    if (place.share >= MIN_SHARE && is_better(&search->model->report->trace, &place, best))
+        *best = place;
 }
 
-static int judge_candidates(struct holder_search *search, struct holder_answer *answer)
+static int judge_candidates(struct idle_place_search *search, struct idle_place_answer *answer)
 {
     struct sorted_record record;
     struct tally tally = {0};
@@ -379,11 +380,11 @@ static int judge_candidates(struct holder_search *search, struct holder_answer *
     return rc;
 }
 
-bool holders_find(struct step_model *model, enum step_part part, int stage,
-                  bool (*counts)(const void *context, size_t step), const void *context,
-                  struct holder_answer *answer)
+bool idle_places_find(struct step_model *model, enum step_part part, int stage,
+                      bool (*counts)(const void *context, size_t step), const void *context,
+                      struct idle_place_answer *answer)
 {
-    struct holder_search search = {
+    struct idle_place_search search = {
         .model = model,
         .part = part,
         .rank = choose_rank(model, part, stage),
@@ -392,7 +393,7 @@ bool holders_find(struct step_model *model, enum step_part part, int stage,
     };
     int rc = search.gaps && search.candidates ? 0 : -ENOMEM;
 
-    *answer = (struct holder_answer){.start_ns = UNKNOWN};
+    *answer = (struct idle_place_answer){.start_ns = UNKNOWN};
     if (rc == 0)
         answer->start_ns = choose_gaps(&search, counts, context);
     if (search.steps)
