@@ -93,7 +93,15 @@ static const struct kernel_pattern built_in[] = {
     {"mscclpp", MOVES(NONE), "mscclpp::?(*::)@(executionKernel|all@(reduce|gather)*)"},
     {"mscclpp", COMPUTES, "mscclpp::*"},
 
+    {"pplx", MOVES(ALLTOALL), "@(dispatch|combine)Kernel"},
+
     {NCCL, MOVES(NONE), "*@(nccl|rccl|msccl)*"},
+
+    /* Named after its collective, as in QuickReduce and in MSCCL++ before it had namespaces. */
+    {"other", MOVES(ALLREDUCE), "[aA]ll?(_)[rR]educe*"},
+    {"other", MOVES(ALLGATHER), "[aA]ll?(_)[gG]ather*"},
+    {"other", MOVES(ALLTOALL), "[aA]ll?(_)[tT]o?(_)[aA]ll*"},
+    {"other", MOVES(REDUCE_SCATTER), "[rR]educe?(_)[sS]catter*"},
 };
 
 void comm_kernels_free(struct comm_kernels *kernels)

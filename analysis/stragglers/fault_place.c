@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "analysis/steps/activity.h"
 #include "analysis/stragglers/faults.h"
 #include "base/hash.h"
 #include "base/median.h"
@@ -339,10 +340,24 @@ static double share_of(const struct place_tally *tally, const struct place_sum *
     return share >= sum->usual_ns / fmax(tally->kernels.usual_ns, 1) + SINGLED_OUT ? share : 0;
 }
 
+/* Whether a place has the extra time without lasting longer for it. */
+static bool is_no_longer(const struct place_tally *tally, const struct place_sum *sum)
+{
+    double steps = fmax(tally->delayed_steps, 1);
+    double usual_ns = sum->usual_length_ns / fmax(tally->usual_steps, 1);
+
+    /* A host that gets ahead again loads two batches in one of the GPU's steps. */
+    if (sum->place.work == WORK_INPUT && sum->usual_calls > 0)
+        usual_ns = sum->usual_length_ns / sum->usual_calls * sum->calls / steps;
+    double longer_ns = sum->length_ns / steps - usual_ns;
+
+    return tally->usual_steps > 0 && longer_ns < excess_of(tally, sum) / 4;
+}
+
 static const struct place_sum *
 find_place(const struct trace *trace, const struct place_tally *tally, const struct fault *fault)
 {
-    const struct place_sum *best = NULL, *module = NULL;
+    const struct place_sum *best = NULL, *module = NULL, *copy = NULL;
     /* The kind of a pause already tells its place, even if a part of it lies in another step. */
     double least = fault->work <= WORK_HOST ? PLACE_EXPLAINS : SINGLED_OUT;
 
@@ -357,25 +372,16 @@ find_place(const struct trace *trace, const struct place_tally *tally, const str
         if (share >= FORWARD_EXPLAINS && sum->place.module &&
             (!module || is_better(trace, sum, module)))
             module = sum;
+        if (share >= least && sum->place.type == PLACE_COPY)
+            copy = sum;
     }
+    /* The host may merely have been waiting for the copy. */
+    if (copy && is_no_longer(tally, best))
+        return copy;
     /* Only a module's forward pass has its name. */
     bool is_backward = best && !strcmp(trace_name(trace, best->place.name), "backward");
 
     return module && is_backward ? module : best;
-}
-
-/* Whether a place has the extra time without lasting longer for it. */
-static bool is_no_longer(const struct place_tally *tally, const struct place_sum *sum)
-{
-    double steps = fmax(tally->delayed_steps, 1);
-    double usual_ns = sum->usual_length_ns / fmax(tally->usual_steps, 1);
-
-    /* A host that gets ahead again loads two batches in one of the GPU's steps. */
-    if (sum->place.work == WORK_INPUT && sum->usual_calls > 0)
-        usual_ns = sum->usual_length_ns / sum->usual_calls * sum->calls / steps;
-    double longer_ns = sum->length_ns / steps - usual_ns;
-
-    return tally->usual_steps > 0 && longer_ns < excess_of(tally, sum) / 4;
 }
 
 /* Whether a fault's time is in a module, or in the forward and the backward pass together. */
@@ -409,12 +415,16 @@ static bool choose_place(struct faults *faults, struct fault *fault, struct plac
     if (best) {
         fault->place.name = best->place.name;
         fault->place.module = best->place.module;
+        fault->place.is_copy = best->place.type == PLACE_COPY;
         fault->place.is_partial = share_of(tally, best, fault) < 1 - SINGLED_OUT;
         fault->place.is_no_longer = is_no_longer(tally, best);
     }
     for (size_t i = 0; best && i < tally->sums.count; i++) {
         const struct place *other = &tally->sums.items[i].place;
 
+        fault->place.allocates |=
+            activity_host_work(faults->work.model, other->name) == HOST_ALLOCATION &&
+            share_of(tally, &tally->sums.items[i], fault) >= PLACE_EXPLAINS;
         fault->place.is_module |= other->name == best->place.name && other->module;
     }
     fault->place.is_in_model = is_in_model(trace, tally, fault);

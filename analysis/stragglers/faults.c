@@ -197,6 +197,7 @@ static void excuse_laggards(struct faults *faults)
             !faults->work.model->ranks[fault->ranks.items[0]].has_kernels)
             continue;
         if (fault->work == WORK_HOST) {
+            fault->is_excused = true;
             fault->is_listed = false;
         } else if (fault->work == WORK_INPUT && !fault_is_common(fault)) {
             fault->kind = FAULT_SHARED;

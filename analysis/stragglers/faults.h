@@ -59,6 +59,8 @@ struct fault_place {
     uint32_t name, module; /* a range, operator or kernel; and its path in the model */
     uint32_t line;         /* such as "train.py:31 tokenize" */
     bool is_module;        /* `name` is the class of a module */
+    bool is_copy;          /* `name` is a kind of copy on the GPU */
+    bool allocates;        /* most of the time is in CUDA's calls that allocate */
     bool is_partial;       /* it holds most of the time, but clearly not all */
     bool is_in_model;      /* most of the time is in modules, or forward and backward passes */
     bool is_no_longer;     /* the GPU idles more in it, but the host takes no longer */
@@ -89,6 +91,7 @@ struct fault {
     int64_t saving_ns;  /* in the mean steady step */
     int64_t in_step_ns; /* in the mean step that it hit */
     bool is_hidden;     /* most of the saving comes only once other faults are fixed */
+    bool is_excused;    /* its rank's host is no slower, and has only fallen behind */
     bool is_listed;     /* it costs enough to be reported */
 };
 

@@ -59,8 +59,9 @@ static int add_record(struct places *places, const struct step_model *model,
 }
 
 /* Sets a place's type from its event. Returns false if the event is neither a place nor a wait. */
-static bool read_type(struct trace *trace, const struct event *event, struct place *place)
+static bool read_type(struct step_model *model, const struct event *event, struct place *place)
 {
+    struct trace *trace = &model->report->trace;
     const struct fields *fields = &event->fields;
 
     place->type = PLACE_WAIT;
@@ -72,7 +73,17 @@ static bool read_type(struct trace *trace, const struct event *event, struct pla
     if (event->category == CATEGORY_MPI || event_communicates(event) || event_op(event) == OP_WAIT)
         return !fields_has(fields, FIELD_ASYNC) && !fields_has(fields, FIELD_BACKGROUND);
     if (event_is_cuda_call(event)) {
-        place->type = PLACE_CUDA_CALL;
+        /* Any other long call may be waiting for the GPU, as a launch does when its queue is full.
+         */
+        bool allocates = event->end_ns - event->start_ns >= MIN_SORTED_NS &&
+                         activity_host_work(model, event->name) == HOST_ALLOCATION &&
+                         !strstr(trace_name(trace, event->name), "Free");
+
+        place->type = allocates ? PLACE_OPERATION : PLACE_CUDA_CALL;
+        return true;
+    }
+    if (event->category == CATEGORY_GPU_MEMCPY) {
+        place->type = PLACE_COPY;
         return true;
     }
     if (event->category == CATEGORY_PYTHON_SAMPLE) {
@@ -97,7 +108,7 @@ int places_add(struct places *places, struct step_model *model, const struct eve
     struct place place = {event->name, .work = WORK_HOST};
     int64_t ns = event->end_ns - event->start_ns;
 
-    if (!read_type(trace, event, &place))
+    if (!read_type(model, event, &place))
         return 0;
     if (place.type <= PLACE_STACK && place.work == WORK_HOST &&
         event->category != CATEGORY_PYTHON_SAMPLE)
@@ -106,15 +117,15 @@ int places_add(struct places *places, struct step_model *model, const struct eve
         place.type = PLACE_OPERATION;
     if (ns >= (place.type == PLACE_RANGE ? MIN_SORTED_RANGE_NS : MIN_SORTED_NS))
         return add_record(places, model, event, (struct place_record){place, 0, UNKNOWN}, err);
-    if (place.type <= PLACE_OPERATION &&
+    if (place.type <= PLACE_COPY &&
         !rank_sums_add(&places->brief, model->rank_count, trace_rank_of(trace, event),
                        places_key(place), ns))
         return error_no_memory(err);
     return 0;
 }
 
-int places_add_launch(struct places *places, const struct step_model *model,
-                      const struct match *match, struct error *err)
+int places_add_launch(struct places *places, struct step_model *model, const struct match *match,
+                      struct error *err)
 {
     struct place_record record = {.place.type = PLACE_LAUNCH};
     const struct event *call = NULL;
@@ -126,8 +137,8 @@ int places_add_launch(struct places *places, const struct step_model *model,
 
         if (!call && event_is_cuda_call(event))
             call = event;
-        if (event->category != CATEGORY_KERNEL ||
-            !read_type(&model->report->trace, event, &place) || place.type == PLACE_WAIT)
+        if (event->category != CATEGORY_KERNEL || !read_type(model, event, &place) ||
+            place.type == PLACE_WAIT)
             continue;
         start_ns = MIN(start_ns, event->start_ns);
         record.busy_ns = MIN(record.busy_ns + event->end_ns - event->start_ns, EVENT_MAX_NS);
@@ -194,7 +205,8 @@ static bool close_slice(const struct place_sweep *sweep, const struct open_slice
         ns = length_ns = MIN(slice->record.busy_ns, length_ns);
     } else if (time.place.work != WORK_KERNELS) {
         ns -= cover_before(cover_for(sweep, time.place), slice->end_ns) - slice->covered_ns;
-        length_ns -= cover_before(&sweep->blocked, slice->end_ns) - slice->blocked_ns;
+        if (time.place.type != PLACE_COPY)
+            length_ns -= cover_before(&sweep->blocked, slice->end_ns) - slice->blocked_ns;
         /* The GPU idles only once it has run out of the work that was queued before. */
         if (rank->has_kernels && ns > 0)
             start_ns = slice->end_ns - ns;

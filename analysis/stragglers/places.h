@@ -14,6 +14,7 @@
 enum place_type {
     PLACE_RANGE,
     PLACE_OPERATION, /* an operator or a kernel */
+    PLACE_COPY,      /* on the GPU */
     PLACE_STACK,     /* a sample, or one Python function */
 
     /* These are no places. A wait takes time away from those, and a launch gives them GPU time. */
@@ -46,8 +47,8 @@ int places_add(struct places *places, struct step_model *model, const struct eve
                bool loads_data, struct error *err);
 
 /* Adds the kernels of a MATCH_LAUNCH to the ranges around their launch call. */
-int places_add_launch(struct places *places, const struct step_model *model,
-                      const struct match *match, struct error *err);
+int places_add_launch(struct places *places, struct step_model *model, const struct match *match,
+                      struct error *err);
 
 /* Adds a summary of ranges called `name`, which took `busy_ns` together. */
 int places_add_summary(struct places *places, struct step_model *model, const struct event *event,

@@ -8,9 +8,6 @@
 /* Medians are taken over about this many steps. */
 #define MAX_SAMPLED_STEPS 255
 
-/* The steps that show what a run was like at its start. */
-#define FIRST_STEPS 5
-
 /* A shift in a part of the run must have this many more raised steps than others. */
 #define MIN_SHIFT_STEPS 4
 
@@ -109,12 +106,24 @@ struct series_level series_measure(const struct series *series, struct step_wind
 
 int64_t series_base_ns(const struct series *series)
 {
-    struct step_window all = whole_run(series), start = {all.first, all.first + FIRST_STEPS};
-    struct series_level first = series_measure(series, start), whole = series_measure(series, all);
+    /* A few steps can be low by chance, so the fewer they are, the more noises lower they must be.
+     */
+    static const struct {
+        size_t steps;
+        int64_t noises;
+    } starts[] = {{3, 8}, {5, 2}};
+    struct step_window all = whole_run(series);
+    struct series_level whole = series_measure(series, all);
+    int64_t base_ns = whole.median_ns;
 
-    /* A few steps can be low by chance. */
-    return whole.median_ns - first.median_ns > 2 * whole.noise_ns ? first.median_ns
-                                                                  : whole.median_ns;
+    for (size_t i = 0; i < ARRAY_LEN(starts); i++) {
+        struct step_window start = {all.first, all.first + starts[i].steps};
+        int64_t first_ns = series_measure(series, start).median_ns;
+
+        if ((whole.median_ns - first_ns) / starts[i].noises > whole.noise_ns)
+            base_ns = MIN(base_ns, first_ns);
+    }
+    return base_ns;
 }
 
 /* Steps in a row, and how many more of them are over a threshold than not. */

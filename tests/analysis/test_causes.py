@@ -156,6 +156,46 @@ def test_a_slowdown_of_all_ranks_blames_nobody(tmp_path, place, where):
     assert (blamed(answer), row["saving_ns"]) == (set(), pytest.approx(18 * MS, rel=0.05))
 
 
+def test_a_slowdown_shows_after_only_two_usual_steps(tmp_path):
+    answer = report(tmp_path, lambda step, _: step >= 2 and {"gpu": 48 * MS}, noise=0.01)
+    row = only(answer["findings"])
+    assert (row["kind"], when(row)) == ("slowdown", {"from_step": 2})
+    assert row["saving_ns"] == pytest.approx(44 * MS, rel=0.05)
+
+
+def with_call(tmp_path, call, copy=None):
+    """Rank 1 of two spends 15 ms of each step in one CUDA call, which may wait for a copy."""
+    job = Training(lambda _, rank: {"tail": 300 * US + 15 * MS * rank}, ranks=2)
+    for own in job.events:
+        for tail in [each for each in own if each["name"] == "tail"]:
+            own.append(tail | {"cat": "cuda_runtime", "name": call})
+            if copy:
+                own.append(
+                    kernel(copy, 0, 0, 0)
+                    | {"cat": "gpu_memcpy"}
+                    | {k: tail[k] for k in ("ts", "dur")}
+                )
+    return ask("report", job.save(tmp_path))
+
+
+COPY = "Memcpy HtoD (Pinned -> Device)"
+
+
+@pytest.mark.parametrize(
+    ("call", "copy", "where", "remedy"),
+    [("cudaMalloc", None, "tail", "reuse"), ("cudaStreamSynchronize", COPY, COPY, "PCIe")],
+)
+def test_one_ranks_allocations_or_copies_make_it_a_straggler(tmp_path, call, copy, where, remedy):
+    row = only(with_call(tmp_path, call, copy)["findings"])
+    assert (row["kind"], row["rank"], row["where"]) == ("straggler", 1, where)
+    assert row["saving_ns"] == pytest.approx(15 * MS, rel=0.05) and remedy in row["remedy"]
+
+
+def test_a_gpu_that_idles_while_its_host_seems_to_wait_for_it_is_not_healthy(tmp_path):
+    answer = with_call(tmp_path, "cudaFree")
+    assert (answer["outcome"], blamed(answer)) == ("inconclusive", set())
+
+
 def test_a_short_wait_for_input_on_one_rank_is_no_hiccup(tmp_path):
     answer = report(tmp_path, lambda step, rank: (step, rank) == (5, 3) and {"input": 200 * MS})
     row = only(answer["findings"])

@@ -68,5 +68,6 @@ def test_a_slow_module_and_the_wait_for_input_are_known_without_a_capture(tmp_pa
 
 
 def test_a_trace_with_nothing_but_ranges_is_not_called_healthy(tmp_path):
-    job = trace(tmp_path, [sys.executable, "-c", STEPS, 12, 0], env=MODULE)
+    """Three steps are too few for a busy machine to look like a slowdown."""
+    job = trace(tmp_path, [sys.executable, "-c", STEPS, 3, 0], env=MODULE)
     assert job.report["verdict"].startswith("Cannot tell")

@@ -44,6 +44,9 @@ MOVES = {
     "void userbuffers_fp16_sum_inplace_gpu_rw<8>(int)": "allreduce",
     "kuserbuffers_pushsendrecv_atomic(int*)": "collective",
     "void mscclpp::collective::allreduceNvlsPacket<half>(half*)": "allreduce",
+    "void allreduce7<half>(half*, mscclpp::MemoryChannelDeviceHandle*)": "allreduce",
+    "void quickreduce::allreduce_prototype_twoshot<Codec, half>(half const*)": "allreduce",
+    "void combineKernel<half, half, 8ul, true, true>(half*)": "alltoall",
     "ncclSymkDevKernel_AllGather_LLMC(ncclSymkDevWorkArgs4K)": "allgather",
 }
 WAITS = {
@@ -66,6 +69,7 @@ COMPUTES = [
     "void moe_alltoall::moeA2APrepareDispatchKernel(int*)",
     "void mscclpp::fp8NvlsSupportProbeKernel(int*)",
     "kuserbuffers_dummy()",
+    "triton_poi_fused_all_gather_into_tensor_wait_tensor_0",
     "void my::dispatch<deep_ep::Config>(deep_ep::intranode::combine*)",
     "barrier_kernel(int)",
     "_Z999999999999999999999999x",

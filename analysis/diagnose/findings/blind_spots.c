@@ -233,6 +233,19 @@ static void unexplained_waits(const struct adviser *adviser, struct buffer *out)
               out);
 }
 
+static void unexplained_laggard(const struct adviser *adviser, struct buffer *out)
+{
+    const struct faults *faults = &adviser->stragglers->faults;
+    int64_t most_ns = 0;
+
+    for (const struct fault *fault = faults->list.items; fault < ARRAY_END(faults->list); fault++)
+        most_ns = MAX(most_ns, fault->is_excused ? fault->saving_ns : 0);
+    name_time(adviser, most_ns, "a GPU is idle beyond what is usual for",
+              ", although its host works no longer. Run 'collector steps' to see which, and "
+              "'collector top --cpu' for the CUDA calls in which that host waits.",
+              out);
+}
+
 static void unexplained_idling(const struct adviser *adviser, struct buffer *out)
 {
     name_time(adviser, adviser_mean(adviser, PART_IDLE).ns, "the average rank is idle for",
@@ -286,12 +299,25 @@ bool blind_spots_describe(const struct adviser *adviser, struct buffer *out)
 {
     /* Each may be the reason for those after it, so only the first is described. */
     static blind_spot *const spots[] = {
-        possible_hang,     overdue_step,        no_activity,
-        horovod_timeline,  missing_ranks,       lost_events,
-        trimmed_steps,     missing_kernels,     several_gpus,
-        gpu_gaps,          idle_edges,          only_host_events,
-        no_transfers,      unmatched_transfers, slow_start,
-        unexplained_waits, unexplained_idling,  unexplained_slow_steps,
+        possible_hang,
+        overdue_step,
+        no_activity,
+        horovod_timeline,
+        missing_ranks,
+        lost_events,
+        trimmed_steps,
+        missing_kernels,
+        several_gpus,
+        gpu_gaps,
+        idle_edges,
+        only_host_events,
+        no_transfers,
+        unmatched_transfers,
+        slow_start,
+        unexplained_waits,
+        unexplained_laggard,
+        unexplained_idling,
+        unexplained_slow_steps,
     };
     size_t before = out->size;
 

@@ -4,6 +4,10 @@
 
 #include "analysis/diagnose/findings/adviser.h"
 
+#define ALLOCATION_REMEDY                                                               \
+    "Allocate once and reuse the memory. Do not call empty_cache() in a step, and try " \
+    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+
 /* Calls `add` for each examined fault that is listed, and whose finding is of the running finder's
  * kind. */
 void fault_finding_each(struct adviser *adviser,

@@ -558,8 +558,7 @@ static const char *choose_remedy(const struct adviser *adviser, const struct idl
     static const char *const remedies[] = {
         [HOST_COPY] = "Copy from pinned memory with non_blocking=True, and fetch results less "
                       "often.",
-        [HOST_ALLOCATION] = "Allocate once and reuse the memory. Do not call empty_cache() in a "
-                            "step, and try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+        [HOST_ALLOCATION] = ALLOCATION_REMEDY,
         [HOST_COMPILER] = "Keep shapes fixed or mark them dynamic, so that nothing is compiled or "
                           "tuned again. TORCH_LOGS=recompiles gives the reasons.",
         [HOST_LOGGING] = "Log less often, or from a background thread.",

@@ -10,6 +10,11 @@ static const char *remedy_for(const struct fault *fault, enum straggler_cause ca
         return "Check that rank's shard of the data and its storage, and prefetch more.";
     if (fault->kind == FAULT_STRAGGLER && fault_follows_batches(fault))
         return "Give the ranks equal shares of the batch.";
+    if (fault->place.allocates)
+        return "CUDA's allocations take that time. " ALLOCATION_REMEDY;
+    if (fault->place.is_copy)
+        return "Compare the sizes of that rank's copies with its peers'. If they are equal, check "
+               "its GPU's PCIe link and its NUMA binding.";
     if (fault->place.is_module || (cause == CAUSE_KERNELS && fault->place.name))
         return "Find why that part of the model has more to do on this rank: compare its input's "
                "shapes with the peers', and look for code that depends on the rank.";
