@@ -376,7 +376,7 @@ find_place(const struct trace *trace, const struct place_tally *tally, const str
             copy = sum;
     }
     /* The host may merely have been waiting for the copy. */
-    if (copy && is_no_longer(tally, best))
+    if (best && copy && is_no_longer(tally, best))
         return copy;
     /* Only a module's forward pass has its name. */
     bool is_backward = best && !strcmp(trace_name(trace, best->place.name), "backward");
