@@ -201,13 +201,16 @@ static double speed_of(const struct step_model *model, const struct what_if *cha
         if (anywhere || joins_hosts(model, transfer, *link))
             speed = fmax(speed, link->speed);
     }
-    const struct map_slot *of_group = change->group_speeds && is_collective(transfer)
-                                          ? map_find(change->group_speeds, transfer->group)
-                                          : NULL;
-
-    if (of_group)
-        speed = fmax(speed, (double)of_group->number / 1000);
     return speed > 0 ? speed : 1;
+}
+
+/* Returns the factor by which the change shortens all of a transfer's time, its latency too. */
+static double group_speed_of(const struct what_if *change, const struct graph_transfer *transfer)
+{
+    const struct map_slot *slot =
+        change->group_speeds ? map_find(change->group_speeds, transfer_channel(transfer)) : NULL;
+
+    return slot ? (double)slot->number / 1000 : 1;
 }
 
 /* Returns a kind's time under a change. A faster link shortens only the part above the latency. */
@@ -220,6 +223,7 @@ static double changed_time(const struct op_costs *costs, const struct what_if *c
 
     if (change->usual_transfers && kind->steady > kind->delayed)
         mean_ns = (kind->steady_ns - kind->delayed_ns) / (kind->steady - kind->delayed);
+    mean_ns /= group_speed_of(change, transfer);
     double latency_ns = fmin(mean_ns, costs->latency_ns);
     double moving_ns = (mean_ns - latency_ns) / speed;
 

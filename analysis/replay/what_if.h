@@ -42,7 +42,7 @@ struct what_if {
     double compute_speed; /* a factor, or 0 */
     struct link_change links[CHANGE_MAX_LINKS];
     double network_speed;           /* a factor for all transfers between hosts, or 0 */
-    const struct map *group_speeds; /* by group: its collectives' speed in thousandths; or NULL */
+    const struct map *group_speeds; /* by transfer_channel(): a speed in thousandths; or NULL */
     unsigned instant;               /* INSTANT_* flags: these transfers take no time */
     int64_t ranks;                  /* scales the job to this many ranks, or 0 */
     enum exchange_kind exchange;    /* only with `ranks` */

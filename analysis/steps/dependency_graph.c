@@ -76,6 +76,12 @@ static struct rank_op operation_of(const struct trace *trace, const struct event
     };
 }
 
+/* A batch's kernel lasts until its slowest message, whichever peer that is from. */
+static bool is_own_kernel(const struct event *event)
+{
+    return event->category == CATEGORY_KERNEL && !fields_has(&event->fields, FIELD_BATCHED);
+}
+
 static bool add_message(struct step_model *model, const struct match *match)
 {
     const struct event *first = &match->members[0].event, *second = &match->members[1].event;
@@ -90,6 +96,7 @@ static bool add_message(struct step_model *model, const struct match *match)
         .src = send.rank,
         .dst = receive.rank,
         .op = OP_SEND,
+        .has_own_kernels = is_own_kernel(out) && is_own_kernel(in),
     };
     bool sent_first = send.start_ns <= receive.start_ns;
 

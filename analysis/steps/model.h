@@ -20,6 +20,7 @@
 
 #include "analysis/report/rank_list.h"
 #include "analysis/report/report.h"
+#include "base/hash.h"
 #include "merge/sort/paged_array.h"
 
 /* Up to this size, latency rather than bandwidth decides how long a transfer takes. */
@@ -46,6 +47,7 @@ struct graph_transfer {
     uint32_t first, count; /* its members in model.operations, in the order of their starts */
     uint32_t src, dst;     /* ranks; unused for a collective */
     enum op op;
+    bool has_own_kernels; /* of a message: each end is an NCCL kernel that does nothing else */
 };
 
 /* Points at the same time are sorted in this order. */
@@ -393,6 +395,12 @@ static inline bool point_precedes(const void *left, const void *right)
 static inline bool is_collective(const struct graph_transfer *transfer)
 {
     return op_family(transfer->op) == FAMILY_COLLECTIVE;
+}
+
+/* Returns a key for a collective's group, or for another transfer's sender and receiver. */
+static inline uint64_t transfer_channel(const struct graph_transfer *transfer)
+{
+    return is_collective(transfer) ? transfer->group : hash_pair(transfer->src, transfer->dst);
 }
 
 static inline bool is_small_transfer(const struct graph_transfer *transfer)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "analysis/steps/pipeline_stages.h"
+#include "analysis/stragglers/slow_transfers.h"
 
 /* The share of the run's time that a fault must cost. Time on the host varies most by itself, so it
  * takes more there, and more again if no rank has it alone and no batch explains it. */
@@ -66,7 +67,7 @@ static bool is_on_several_gpu_hosts(const struct step_model *model, const struct
 }
 
 /* Whether a fault's delays could be noise, whatever they cost. */
-static bool may_be_noise(const struct faults *faults, const struct fault *fault)
+static bool may_be_noise(struct faults *faults, const struct fault *fault)
 {
     const struct step_model *model = faults->work.model;
     double step_ns = (double)faults->work.step_ns, each_ns = fault_delay_ns(fault);
@@ -82,6 +83,9 @@ static bool may_be_noise(const struct faults *faults, const struct fault *fault)
                fault->total_ns < fmin(fault->work == WORK_HOST ? HICCUP_NS : RARE_HICCUP_NS,
                                       HICCUP_STEPS * step_ns);
     if (fault->kind != FAULT_STALL)
+        return false;
+    if (fault->timing.count > 1 && !strcmp(model->step_source, "ranges") &&
+        slow_transfers_are_on_gpus(model, fault) && slow_transfers_take_longer(faults, fault))
         return false;
     /* A job may do more in some steps by design, as when it accumulates gradients. And inferred
      * steps may be mere parts of the true ones. */
@@ -100,7 +104,8 @@ static bool is_worth_listing(const struct faults *faults, const struct fault *fa
     const struct fault_timing *timing = &fault->timing;
     double share = (double)fault->saving_ns / (double)MAX(faults->work.model->step_ns, 1);
     double usual_ns = (double)(faults->work.model->step_ns - fault->saving_ns);
-    bool is_on_host = fault->work == WORK_HOST || fault->work == WORK_TRANSFERS;
+    bool is_on_host = (fault->work == WORK_HOST || fault->work == WORK_TRANSFERS) &&
+                      !slow_transfers_are_on_gpus(faults->work.model, fault);
 
     if (fault_moves(fault))
         return share >
@@ -284,6 +289,20 @@ static void price(struct faults *faults, struct replay *replay, struct fault *fa
     set_cost(faults, fault, (double)MAX(first_ns, last_ns));
 }
 
+/* A transfer's delay costs less than its length where the rank would have waited anyway. */
+static void price_transfers(struct faults *faults, struct replay *replay, struct fault *fault,
+                            struct what_if all, int64_t all_ns)
+{
+    const struct step_model *model = faults->work.model;
+    int64_t seen_ns = slow_transfers_cost_ns(model, faults->longest_ns,
+                                             (fault->number - 1) * model->steps->count);
+
+    all.usual_transfers = false;
+    int64_t replayed_ns = MIN(replay_predict(replay, &all) - all_ns, fault->saving_ns);
+
+    set_cost(faults, fault, (double)slow_transfers_choose_ns(seen_ns, replayed_ns));
+}
+
 /* Measures the stages without the listed faults, so that those do not make a stage seem heavy. */
 static void measure_stages(struct faults *faults)
 {
@@ -325,9 +344,11 @@ static void price_all(struct faults *faults, struct replay *replay)
     for (size_t i = 0; alone && i < faults->examined_count; i++) {
         struct fault *fault = faults->examined[i];
 
-        if (!fault->is_listed || fault->work == WORK_TRANSFERS)
+        if (!fault->is_listed)
             continue;
-        if (fault->kind == FAULT_UNEVEN)
+        if (fault->work == WORK_TRANSFERS)
+            price_transfers(faults, replay, fault, all, all_ns);
+        else if (fault->kind == FAULT_UNEVEN)
             set_cost(faults, fault, (double)(all_ns - replay_predict(replay, &faults->all_fixed)));
         else if (is_only)
             set_cost(faults, fault, (double)(faults->work.model->step_ns - all_ns));

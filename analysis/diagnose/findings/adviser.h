@@ -45,6 +45,8 @@ enum finding_listing {
 #define MAX_STRAGGLER_FINDINGS 8
 
 #define HIDDEN_SAVING " Most of the saving comes only once the other faults are fixed too."
+#define SLOW_HOST_REMEDY \
+    "Check that host's network card, cable and negotiated link speed, or run without the host."
 
 struct perf_finding {
     /* The finder writes these. The title has no full stop, and the others are whole sentences. */
@@ -81,7 +83,8 @@ struct adviser {
     struct slow_hosts slow_hosts; /* borrowed */
     struct map group_speeds;      /* for all_fixed */
     struct what_if all_fixed;
-    int64_t all_fixed_ns; /* a step of that job */
+    int64_t all_fixed_ns;         /* a step of that job */
+    bool links_explain_transfers; /* a slow link's finding has the steps with slow transfers */
 
     /* Set by find_launch_bound(), if the hosts are slow to launch every kernel. */
     struct slow_launches {
@@ -113,8 +116,11 @@ struct perf_finding *finding_add(struct adviser *adviser, int64_t saving_ns, int
 void finding_weigh_fault(struct adviser *adviser, struct perf_finding *finding,
                          const struct what_if *only_this, const struct what_if *all_but_this);
 
-/* Adds a finding if some groups' collectives are far slower than those of their sister groups. */
+/* Adds a finding if some groups or pairs of GPUs communicate far slower than their sisters. */
 void slow_group_find(struct adviser *adviser);
+
+/* Whether partners are unmatched or absent, so that waiting for them looks like transfer. */
+bool communication_hides_waiting(const struct adviser *adviser);
 
 /* Adds a finding for slow_hosts.items[index], with its rates as evidence, its time and its saving.
  * The caller gives it a title and a remedy. */

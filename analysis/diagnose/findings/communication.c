@@ -85,7 +85,12 @@ static bool shows_compute(const struct rank_model *rank)
     return !model_uses_operators(rank) || rank->parts[PART_COMPUTE] || rank->parts[PART_OVERLAP];
 }
 
-/* Where partners are unmatched or absent, waiting for them looks like transfer. */
+bool communication_hides_waiting(const struct adviser *adviser)
+{
+    return !adviser->model->transfers->count || blind_spots_lack_ranks(adviser->model) ||
+           adviser_mean(adviser, PART_UNMATCHED).ns > adviser_mean(adviser, PART_EXPOSED).ns / 2;
+}
+
 static void add_unmatched(struct adviser *adviser, int64_t exposed_ns)
 {
     struct perf_finding *finding = finding_add(
@@ -123,8 +128,7 @@ void find_exposed_communication(struct adviser *adviser)
 
     if (overlap_is_unknown(model) || model->is_horovod || exposed.worst_rank == UNKNOWN)
         return;
-    if (!model->transfers->count || blind_spots_lack_ranks(model) ||
-        adviser_mean(adviser, PART_UNMATCHED).ns > exposed.ns / 2) {
+    if (communication_hides_waiting(adviser)) {
         if (shows_compute(&model->ranks[exposed.worst_rank]))
             add_unmatched(adviser, exposed.ns);
         return;

@@ -20,6 +20,8 @@ static const char *kind_of(const struct step_model *model, const struct fault *f
         return "uneven_batches";
     if (!fault_is_common(fault) || fault->rank != UNKNOWN)
         return "straggler";
+    if (fault->work == WORK_TRANSFERS && fault_is_in_a_row(fault))
+        return "slowdown";
     return fault->kind == FAULT_STALL ? "stall" : "slowdown";
 }
 
@@ -32,6 +34,8 @@ void fault_finding_each(struct adviser *adviser,
     for (size_t i = 0; i < faults->examined_count && count < MAX_STRAGGLER_FINDINGS; i++) {
         const struct fault *fault = faults->examined[i];
 
+        if (fault->work == WORK_TRANSFERS && adviser->links_explain_transfers)
+            continue;
         if (fault->is_listed && !strcmp(kind_of(adviser->model, fault), adviser->kind)) {
             add(adviser, fault);
             count++;
@@ -47,8 +51,8 @@ static const char *host_of(const struct step_model *model, const struct fault *f
     return trace_host_of(&model->report->trace, (uint32_t)fault->ranks.items[0]);
 }
 
-static void set_when(struct adviser *adviser, const struct fault *fault,
-                     struct perf_finding *finding)
+void fault_finding_set_when(struct adviser *adviser, const struct fault *fault,
+                            struct perf_finding *finding)
 {
     const struct fault_timing *timing = &fault->timing;
 
@@ -74,7 +78,7 @@ struct perf_finding *fault_finding_add(struct adviser *adviser, const struct fau
         buffer_add_string(&finding->host, host_of(adviser->model, fault));
     buffer_add_string(&finding->where,
                       trace_name(&report->trace, place->module ? place->module : where));
-    set_when(adviser, fault, finding);
+    fault_finding_set_when(adviser, fault, finding);
     return finding;
 }
 

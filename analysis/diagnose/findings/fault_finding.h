@@ -17,6 +17,10 @@ void fault_finding_each(struct adviser *adviser,
 struct perf_finding *fault_finding_add(struct adviser *adviser, const struct fault *fault,
                                        const char *remedy);
 
+/* Sets only the finding's steps. */
+void fault_finding_set_when(struct adviser *adviser, const struct fault *fault,
+                            struct perf_finding *finding);
+
 /* Appends the subject of a title: "Rank 1 on node2", or "Every rank" and the like. */
 void fault_finding_add_who(const struct step_model *model, const struct fault *fault,
                            struct buffer *out);

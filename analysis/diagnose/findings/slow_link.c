@@ -40,8 +40,7 @@ static void describe(const struct report *report, const struct slow_place *slow,
         buffer_add_string(&finding->host, host);
         buffer_printf(&finding->title, "The links %s %s are slow", directions[slow->direction],
                       host);
-        finding->remedy = "Check that host's network card, cable and negotiated link speed, or run "
-                          "without the host.";
+        finding->remedy = SLOW_HOST_REMEDY;
         return;
     }
     const char *peer = report_host(report, slow->peer);

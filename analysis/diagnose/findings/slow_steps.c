@@ -33,9 +33,14 @@ static void add_slow_steps(struct adviser *adviser, const struct fault *fault)
     };
     const struct step_model *model = adviser->model;
     struct perf_finding *finding = fault_finding_add(adviser, fault, remedy_for(fault));
+    bool is_network = fault->work == WORK_TRANSFERS && !communication_hides_waiting(adviser);
 
-    fault_finding_add_who(model, fault, &finding->title);
-    buffer_add_string(&finding->title, fault->kind == FAULT_STALL ? " stalls" : " is slower");
+    if (is_network) {
+        buffer_add_string(&finding->title, "Transfers are slower");
+    } else {
+        fault_finding_add_who(model, fault, &finding->title);
+        buffer_add_string(&finding->title, fault->kind == FAULT_STALL ? " stalls" : " is slower");
+    }
     buffer_add_string(&finding->evidence, "On ");
     rank_list_add_text(&finding->evidence, &fault->ranks);
     buffer_printf(&finding->evidence, ", %s %s longer than in other steps", subjects[fault->work],
@@ -45,6 +50,11 @@ static void add_slow_steps(struct adviser *adviser, const struct fault *fault)
     straggler_add_place(&model->report->trace, &fault->place, &finding->evidence);
     buffer_add_char(&finding->evidence, '.');
     fault_finding_finish(adviser, fault, finding);
+    if (is_network)
+        buffer_add_string(&finding->evidence, " The trace does not single out a link.");
+    else if (fault->work == WORK_TRANSFERS)
+        buffer_add_string(&finding->evidence,
+                          " The time may be a wait for ranks that are absent or unmatched.");
 }
 
 void find_stall(struct adviser *adviser)
