@@ -190,6 +190,53 @@ static bool stands_out_of(const struct fault_search *search, const struct excess
                                        (double)search->model->active_ranks * steps);
 }
 
+/* Returns the share of a sample that is below a value. Equal values count half. */
+static double share_below(const struct excess_sample *sample, int64_t ns)
+{
+    size_t count = 0;
+
+    for (int64_t most_ns = ns - 1; most_ns <= ns; most_ns++)
+        count += array_count_up_to(sample->ns, sample->count, sizeof(*sample->ns), &most_ns,
+                                   compare_times);
+    return (double)count / 2 / (double)MAX(sample->count, 1);
+}
+
+/* Whether a rank's steps, taken together, lie too high in the set's sample for chance. This is a
+ * rank-sum test, with the bound for a mean of uniform values. */
+static bool ranks_high_in(const struct fault_search *search, const struct excess_sample *sample,
+                          size_t rank)
+{
+    double lead = 0, steps = 0;
+
+    WORK_EACH (cell, search->table, rank) {
+        if (cell.is_steady) {
+            lead += share_below(sample, cell.over_ns[search->kind]) - 0.5;
+            steps++;
+        }
+    }
+    return lead > 0 &&
+           (double)search->model->active_ranks * exp(-6 * lead * lead / steps) < MAX_CHANCE;
+}
+
+/* Returns a rank's shift that lasts until the end of the run, if chance cannot explain it. */
+static struct series_shift find_lasting(const struct fault_search *search,
+                                        const struct excess_sample *sample, size_t rank)
+{
+    struct step_window all = {search->model->first_steady, search->model->steps->count};
+    struct series series = {search->table, search->kind, .owner = rank};
+    int64_t least_ns = part_of_step(search, SPIKE_DIVISOR);
+    struct series_shift shift = series_find_shift(&series, least_ns, 0);
+
+    if (shift.level_ns && shift.window.end == all.end && stands_out_of(search, sample, rank, shift))
+        return shift;
+    /* A slow rank with a short batch is no slower than its peers, so it may have no run of steps.
+     */
+    shift = (struct series_shift){all, series_measure(&series, all).median_ns};
+    if (shift.level_ns > least_ns && ranks_high_in(search, sample, rank))
+        return shift;
+    return (struct series_shift){0};
+}
+
 /* Where the kernels' time varies with the data, a shift can be small beside that noise, and still
  * last too long for chance. This blames the ranks with such a shift until the end of the run. */
 static void blame_lasting(struct fault_search *search, size_t set)
@@ -204,16 +251,12 @@ static void blame_lasting(struct fault_search *search, size_t set)
     sample_set(search, ranks, &sample);
     for (const int *rank = ranks->items; rank < ARRAY_END(*ranks); rank++) {
         struct suspect *suspect = &search->suspects[*rank];
-        struct series series = {search->table, search->kind, .owner = suspect->rank};
 
         if (suspect->is_blamed || suspect->most_ns <= least_ns ||
             !search->model->ranks[*rank].operations)
             continue;
-        struct series_shift shift = series_find_shift(&series, least_ns, 0);
-
-        if (shift.level_ns && shift.window.end == search->model->steps->count &&
-            stands_out_of(search, &sample, suspect->rank, shift)) {
-            suspect->shift = shift;
+        suspect->shift = find_lasting(search, &sample, suspect->rank);
+        if (suspect->shift.level_ns) {
             suspect->is_blamed = true;
             suspect->spikes = 0;
         }

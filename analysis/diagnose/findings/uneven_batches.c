@@ -18,7 +18,7 @@ static void add_uneven_batches(struct adviser *adviser, const struct fault *faul
                   "The slowest rank changes from step to step, and works %s longer than its peers",
                   text_duration(fault->total_ns / (double)fault->timing.count).text);
     straggler_add_place(&adviser->model->report->trace, &fault->place, &finding->evidence);
-    buffer_add_string(&finding->evidence, ". No single rank causes this.");
+    buffer_add_char(&finding->evidence, '.');
     if (fault_follows_batches(fault))
         buffer_printf(&finding->evidence, " The slow ranks' batches are %.1f times as large.",
                       fault->batch / fault->usual_batch);
