@@ -85,6 +85,8 @@ static void start_rank(struct replay *replay, size_t number)
         state->scales[SIDE_IDLE] = 0;
     if (replay->change->compute_speed > 0)
         state->scales[SIDE_COMPUTE] /= replay->change->compute_speed;
+    if (replay->change->stage_speed > 0 && rank->stage == replay->change->stage)
+        state->scales[SIDE_COMPUTE] /= replay->change->stage_speed;
     if (!replay->change->fixed || !replay->change->fixed[number] ||
         rank->usual_work_ns == UNKNOWN || !rank->parts[PART_WORK])
         return;

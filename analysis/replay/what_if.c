@@ -62,6 +62,8 @@ uint64_t what_if_key(const struct what_if *change, const struct step_model *mode
         change->without_idling,
         change->fast_launches,
         bits_of(change->compute_speed),
+        bits_of(change->stage_speed),
+        (uint64_t)change->stage,
         hash_links(change),
         bits_of(change->network_speed),
         change->group_speeds ? hash_groups(change->group_speeds) : 0,

@@ -40,6 +40,8 @@ struct what_if {
     bool without_idling;  /* removes the time that does not count as a stage's work */
     bool fast_launches;   /* removes the GPUs' waits for their hosts; see replay_find_starved() */
     double compute_speed; /* a factor, or 0 */
+    double stage_speed;   /* the same, for the compute of `stage` alone */
+    int stage;
     struct link_change links[CHANGE_MAX_LINKS];
     double network_speed;           /* a factor for all transfers between hosts, or 0 */
     const struct map *group_speeds; /* by transfer_channel(): a speed in thousandths; or NULL */

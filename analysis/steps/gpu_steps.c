@@ -18,6 +18,7 @@ static void add_work(struct step_work *work, struct trace *trace, const struct e
         return;
     if (!work->compute_end_ns || event->start_ns < work->compute_start_ns)
         work->compute_start_ns = event->start_ns;
+    work->kernels++;
     work->compute_end_ns = MAX(work->compute_end_ns, event->end_ns);
 }
 

@@ -121,6 +121,7 @@ struct step_range {
 struct step_work {
     int64_t start_ns, end_ns;
     int64_t compute_start_ns, compute_end_ns; /* of the kernels that do not communicate */
+    uint32_t kernels;                         /* how many of those there are */
     bool was_queued;                          /* the first of it had to wait for earlier work */
 };
 

@@ -202,6 +202,17 @@ bool stages_measure(struct step_model *model, const int64_t *delays_ns)
     return ok;
 }
 
+int stages_heaviest(const struct step_model *model)
+{
+    int heaviest = 0;
+
+    for (int stage = 1; stage < model->stage_count; stage++) {
+        if (model->stages[stage].work_ns > model->stages[heaviest].work_ns)
+            heaviest = stage;
+    }
+    return heaviest;
+}
+
 /* Lists each stage's active ranks, and measures its work. */
 static bool fill_stages(struct step_model *model)
 {

@@ -8,4 +8,7 @@
  * host. Returns whether a rank's idle time counts too, as the gaps between CPU operators do. */
 bool stages_count_idle(const struct rank_model *rank);
 
+/* Returns the number of the stage with the most work. */
+int stages_heaviest(const struct step_model *model);
+
 #endif

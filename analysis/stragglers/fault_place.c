@@ -24,6 +24,7 @@ struct place_sum {
     struct place place;
     double delayed_ns, usual_ns; /* in the two kinds of step */
     double brief_ns;             /* the excess in slices that have no step */
+    double usual_brief_ns;       /* the time of such kernels in one usual step */
     double length_ns;            /* in the delayed steps; it is least for the innermost place */
     double usual_length_ns;
     double calls, usual_calls; /* the slices that those lengths are sums of */
@@ -89,10 +90,12 @@ static void count_steps(struct place_search *search)
             FIELD_BITS_EACH (i, search->roles.is_delayed) {
                 search->tallies[i].delayed_steps++;
                 search->tallies[i].kernels.delayed_ns += compute_ns;
+                search->tallies[i].kernels.calls += step.work.kernels;
             }
             FIELD_BITS_EACH (i, search->roles.is_usual) {
                 search->tallies[i].usual_steps++;
                 search->tallies[i].kernels.usual_ns += compute_ns;
+                search->tallies[i].kernels.usual_calls += step.work.kernels;
             }
         }
     }
@@ -185,6 +188,37 @@ static bool add_brief(const struct faults *faults, const struct fault *fault,
         sum->length_ns += share * (double)MAX(rank_sums_get(brief, rank, slot->key), 0);
     }
     return true;
+}
+
+/* A short kernel that slows down can become long enough to be sorted, and all of its time then
+ * seems to be extra. This estimates what each kernel had in short slices of a usual step. */
+static void estimate_brief_kernels(const struct faults *faults, const struct fault *fault,
+                                   struct place_tally *tally)
+{
+    const struct step_model *model = faults->work.model;
+    size_t rank = (size_t)fault->ranks.items[0];
+    size_t peers[MAX_PEERS], count = stages_choose_peers(model, rank, peers);
+    double steps = fmax(tally->delayed_steps, 1);
+    double other_steps = fmax((double)model->steps->count - (double)fault->timing.count, 1);
+
+    for (struct place_sum *sum = tally->sums.items; sum < ARRAY_END(tally->sums); sum++) {
+        uint64_t key = places_key(sum->place);
+        int64_t most_ns = rank_sums_get(&faults->places.brief, rank, key);
+
+        for (size_t i = 0; i < count; i++)
+            most_ns = MAX(most_ns, rank_sums_get(&faults->places.brief, peers[i], key));
+        if (sum->place.type != PLACE_OPERATION || most_ns <= 0)
+            continue;
+        sum->usual_brief_ns = (double)most_ns / (double)model->steps->count;
+        /* A straggler's short slices have been compared with its peers'. */
+        if (fault->kind == FAULT_STRAGGLER)
+            continue;
+        double more_calls = sum->calls / steps - sum->usual_calls / fmax(tally->usual_steps, 1);
+        double grown_ns = fmin(fmax(more_calls, 0) * MIN_SORTED_NS, (double)most_ns / other_steps);
+
+        sum->brief_ns -= grown_ns * steps;
+        sum->usual_brief_ns = fmax(sum->usual_brief_ns, grown_ns);
+    }
 }
 
 /* Returns the extra time in a place, in the mean delayed step. */
@@ -336,8 +370,9 @@ static double share_of(const struct place_tally *tally, const struct place_sum *
     if (fault->work != WORK_KERNELS)
         return excess_of(tally, sum) / fault_delay_ns(fault);
     double share = excess_of(tally, sum) / fmax(excess_of(tally, &tally->kernels), 1);
+    double usual_ns = sum->usual_ns + sum->usual_brief_ns * tally->usual_steps;
 
-    return share >= sum->usual_ns / fmax(tally->kernels.usual_ns, 1) + SINGLED_OUT ? share : 0;
+    return share >= usual_ns / fmax(tally->kernels.usual_ns, 1) + SINGLED_OUT ? share : 0;
 }
 
 /* Whether a place has the extra time without lasting longer for it. */
@@ -402,6 +437,21 @@ static bool is_in_model(const struct trace *trace, const struct place_tally *tal
            (forward >= SINGLED_OUT && forward + backward >= PLACE_EXPLAINS);
 }
 
+/* Returns how many times as many kernels the delayed steps run, or 0 if that does not account for
+ * their extra time. */
+static double count_more_kernels(const struct place_tally *tally)
+{
+    const struct place_sum *all = &tally->kernels;
+
+    if (!all->usual_calls || !all->usual_ns || !tally->delayed_steps)
+        return 0;
+    double steps = tally->delayed_steps / tally->usual_steps;
+    double more = all->calls / all->usual_calls / steps;
+    double longer = all->delayed_ns / all->usual_ns / steps;
+
+    return longer > 1 && more - 1 >= (1 - SINGLED_OUT) * (longer - 1) ? more : 0;
+}
+
 static bool choose_place(struct faults *faults, struct fault *fault, struct place_tally *tally)
 {
     struct trace *trace = &faults->work.model->report->trace;
@@ -409,6 +459,10 @@ static bool choose_place(struct faults *faults, struct fault *fault, struct plac
     for (size_t i = 0; fault->kind == FAULT_STRAGGLER && i < fault->ranks.count; i++) {
         if (!add_brief(faults, fault, tally, (size_t)fault->ranks.items[i]))
             return false;
+    }
+    if (fault->work == WORK_KERNELS) {
+        estimate_brief_kernels(faults, fault, tally);
+        fault->more_kernels = count_more_kernels(tally);
     }
     const struct place_sum *best = find_place(trace, tally, fault);
 

@@ -407,5 +407,7 @@ int faults_find(struct faults *faults, struct step_model *model, struct replay *
     fix_listed(faults);
     if (faults->examined_count && model->stage_count > 1)
         measure_stages(faults);
+    if (rc == 0 && model->stage_count > 1)
+        rc = fault_stage_find(faults, err);
     return rc == 0 && faults->failed ? error_no_memory(err) : rc;
 }

@@ -87,12 +87,20 @@ struct fault {
     double sampled_ns; /* the part of that in steps that the means leave out */
     struct fault_timing timing;
     struct fault_place place;
+    double more_kernels; /* how many times as many it runs, if that explains it; otherwise 0 */
 
     int64_t saving_ns;  /* in the mean steady step */
     int64_t in_step_ns; /* in the mean step that it hit */
     bool is_hidden;     /* most of the saving comes only once other faults are fixed */
     bool is_excused;    /* its rank's host is no slower, and has only fallen behind */
     bool is_listed;     /* it costs enough to be reported */
+};
+
+/* The heaviest stage of a pipeline, if it runs the same kernels as another and each takes longer.
+ * Its GPUs may be slow, or its tensors larger. */
+struct slow_stage {
+    int other;     /* the stage that it was compared with */
+    double factor; /* how many times as long it works; 0 if there is no such stage */
 };
 
 /* All zeroes is empty. */
@@ -104,6 +112,7 @@ struct faults {
     struct paged_array *longest_ns; /* by fault and then by step: its longest delay there */
     struct map sets_hit;            /* has a fault's number << 32 | each set that it delays */
     struct slow_hosts slow_hosts;
+    struct slow_stage slow_stage;
 
     struct fault *examined[MAX_EXAMINED_FAULTS]; /* the costliest first */
     size_t examined_count;
@@ -178,6 +187,9 @@ void fault_timing_find(struct faults *faults, struct fault *fault);
 
 /* Sets the places of the examined faults. */
 int fault_place_find(struct faults *faults, struct error *err);
+
+/* Sets slow_stage, once the stages of a pipeline are measured without the faults. */
+int fault_stage_find(struct faults *faults, struct error *err);
 
 /* Sums up each rank's time in the trimmed steps, by the names of its ranges. */
 int fault_place_sum_trimmed(struct faults *faults, struct rank_sums *sums, struct error *err);

@@ -8,9 +8,7 @@
 #include "base/heap.h"
 #include "base/text.h"
 
-/* Shorter slices are most of a trace, and too many to sort. Ranges are fewer, and a short one
- * can launch long kernels. */
-#define MIN_SORTED_NS 250000
+/* Ranges are fewer than other slices, and a short one can launch long kernels. */
 #define MIN_SORTED_RANGE_NS 20000
 #define MIN_LAUNCHED_NS 20000
 

@@ -10,6 +10,9 @@
 #include "analysis/report/slices.h"
 #include "analysis/stragglers/work.h"
 
+/* Shorter slices are most of a trace, and too many to sort. */
+#define MIN_SORTED_NS 250000
+
 /* If several explain a delay, the first of these is the most useful to name. */
 enum place_type {
     PLACE_RANGE,

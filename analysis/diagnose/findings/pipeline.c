@@ -1,6 +1,7 @@
 /* Reports what a pipeline loses to unequal stages, and to the bubble that equal stages would leave.
  */
 #include "analysis/diagnose/findings/adviser.h"
+#include "analysis/steps/pipeline_stages.h"
 
 /* Returns what equal stages save once all faults are fixed. A light stage's GPU may wait for its
  * launches, which more work would hide, so those waits are left out. */
@@ -25,23 +26,64 @@ static int64_t ideal_step_ns(struct adviser *adviser)
     return replay_predict(adviser->replay, &ideal);
 }
 
+/* Reports a stage that may be either slow or heavy. `moving_ns` is what even stages would save. */
+static void add_slow_stage(struct adviser *adviser, int number, int64_t moving_ns)
+{
+    const struct step_model *model = adviser->model;
+    const struct slow_stage *slow = &adviser->stragglers->faults.slow_stage;
+    const struct rank_list *ranks = &model->stages[number].ranks;
+    const char *host = trace_host_of(&model->report->trace, (uint32_t)ranks->items[0]);
+    struct what_if first = {.stage_speed = slow->factor, .stage = number};
+    struct what_if last = adviser->all_fixed;
+
+    last.stage_speed = slow->factor;
+    last.stage = number;
+    int64_t if_first_ns = model->step_ns - replay_predict(adviser->replay, &first);
+    int64_t if_last_ns = adviser->all_fixed_ns - replay_predict(adviser->replay, &last);
+    struct perf_finding *finding = finding_add(
+        adviser, MAX(MAX(if_first_ns, if_last_ns), moving_ns),
+        ranks->count == 1 ? ranks->items[0] : UNKNOWN,
+        "If the stages have the same shapes, check that stage's GPUs: their clock rates, cooling "
+        "and power, and what else runs on them. If not, move layers from it to the others.");
+
+    buffer_printf(&finding->title, "Stage %d is slower than the others: either ", number);
+    if (ranks->count == 1)
+        buffer_printf(&finding->title, "the GPU of rank %d", ranks->items[0]);
+    else
+        buffer_add_string(&finding->title, "the GPUs");
+    if (host) {
+        buffer_printf(&finding->title, " on %s", host);
+        buffer_add_string(&finding->host, host);
+    }
+    buffer_printf(&finding->title, " %s slow, or its tensors are larger",
+                  ranks->count == 1 ? "is" : "are");
+    buffer_printf(
+        &finding->evidence,
+        "It runs the same kernels as stage %d, and no more of them, but they take %.2f "
+        "times as long. Its ranks have no faster peers, so the trace cannot tell which is "
+        "the cause. The saving is that of GPUs as fast as the others; moving layers "
+        "would save up to %s.",
+        slow->other, slow->factor, text_duration((double)MAX(moving_ns, 0)).text);
+}
+
 void find_uneven_stages(struct adviser *adviser)
 {
     const struct step_model *model = adviser->model;
-    int heaviest = 0;
 
     if (model->stage_count < 2)
         return;
-    for (int stage = 1; stage < model->stage_count; stage++) {
-        if (model->stages[stage].work_ns > model->stages[heaviest].work_ns)
-            heaviest = stage;
-    }
+    int heaviest = stages_heaviest(model);
     const struct rank_list *ranks = &model->stages[heaviest].ranks;
     /* A slow rank's extra work grows with its stage's, so even stages can save more if they come
      * first. */
     int64_t if_first_ns =
         model->step_ns - replay_predict(adviser->replay, &(struct what_if){.even_stages = true});
     int64_t if_last_ns = saving_after_faults(adviser);
+
+    if (adviser->stragglers->faults.slow_stage.factor > 0) {
+        add_slow_stage(adviser, heaviest, MAX(if_first_ns, if_last_ns));
+        return;
+    }
     struct perf_finding *finding = finding_add(adviser, MAX(if_first_ns, if_last_ns),
                                                ranks->count == 1 ? ranks->items[0] : UNKNOWN,
                                                "Move layers from that stage to the others.");

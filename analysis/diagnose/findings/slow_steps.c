@@ -13,6 +13,9 @@ static const char *remedy_for(const struct fault *fault)
         return is_stall ? "Prefetch more, keep the loader's workers alive between epochs "
                           "(persistent_workers=True), and check the storage."
                         : "Check the storage, and whether the data has outgrown a cache.";
+    if (fault->more_kernels > 0)
+        return "If that is by design, as with more microbatches, there is nothing to fix. If not, "
+               "'collector top --steps' shows which kernels were added.";
     if (fault->work == WORK_KERNELS && !fault->place.name)
         return "Check whether the batches were larger in those steps, and the GPUs' clock rates.";
     if (!fault->place.name && !fault->place.line)
@@ -21,6 +24,13 @@ static const char *remedy_for(const struct fault *fault)
     return is_stall ? "Do that work less often, or in the background."
                     : "Find what changed there at that step. 'collector top --steps' shows the "
                       "steps before and after it in detail.";
+}
+
+static const char *verb_for(const struct fault *fault)
+{
+    if (fault->more_kernels > 0)
+        return " does more work";
+    return fault->kind == FAULT_STALL ? " stalls" : " is slower";
 }
 
 static void add_slow_steps(struct adviser *adviser, const struct fault *fault)
@@ -39,7 +49,7 @@ static void add_slow_steps(struct adviser *adviser, const struct fault *fault)
         buffer_add_string(&finding->title, "Transfers are slower");
     } else {
         fault_finding_add_who(model, fault, &finding->title);
-        buffer_add_string(&finding->title, fault->kind == FAULT_STALL ? " stalls" : " is slower");
+        buffer_add_string(&finding->title, verb_for(fault));
     }
     buffer_add_string(&finding->evidence, "On ");
     rank_list_add_text(&finding->evidence, &fault->ranks);
@@ -49,6 +59,13 @@ static void add_slow_steps(struct adviser *adviser, const struct fault *fault)
         buffer_add_char(&finding->evidence, ',');
     straggler_add_place(&model->report->trace, &fault->place, &finding->evidence);
     buffer_add_char(&finding->evidence, '.');
+    if (fault->more_kernels > 0)
+        buffer_printf(&finding->evidence,
+                      " There are %.2f times as many kernels, which accounts for that.",
+                      fault->more_kernels);
+    /* More of the same work is no loss. */
+    if (fault->more_kernels > 0 && !fault->place.name)
+        finding->saving_ns = UNKNOWN;
     fault_finding_finish(adviser, fault, finding);
     if (is_network)
         buffer_add_string(&finding->evidence, " The trace does not single out a link.");
