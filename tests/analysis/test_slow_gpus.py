@@ -89,7 +89,7 @@ def test_other_heavy_stages_cast_no_doubt_on_their_gpus(tmp_path, kernels, width
 @pytest.mark.parametrize(("factor", "blamed"), [(1, set()), (1.3, {5})])
 def test_a_slow_gpu_is_named_although_its_short_batches_are_fast(tmp_path, factor, blamed):
     def kernels(step, rank):
-        length = random.Random(f"{step} {rank}").uniform(0.7, 1.3)
+        length = random.Random(f"3 {step} {rank}").uniform(0.7, 1.3)
         return slower(LAYER, length * (factor if rank == 5 else 1))
 
     rows = Job(kernels, 8, 30).findings(tmp_path)
