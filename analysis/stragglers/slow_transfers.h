@@ -25,4 +25,17 @@ static inline int64_t slow_transfers_choose_ns(int64_t seen_ns, int64_t replayed
     return seen_ns < replayed_ns / 2 ? replayed_ns : seen_ns;
 }
 
+/* These three tell when a link is slow. The first returns NULL when out of memory. */
+struct paged_array *slow_transfers_create_steps(struct step_model *model);
+
+/* Adds time on the slow link, and what a usual link takes, to the step of an operation. */
+void slow_transfers_add(const struct step_model *model, struct paged_array *steps,
+                        const struct rank_op *operation, double ns, double usual_ns);
+
+/* Makes a fault of the steps in which the link takes over `ratio` times the usual, and destroys
+ * `steps`. Only a fault that is not constant has a saving. The caller frees its timing's steps.
+ * Returns false when out of memory, as when `steps` is NULL. */
+bool slow_transfers_find_when(struct step_model *model, struct paged_array *steps, double ratio,
+                              struct fault *fault);
+
 #endif

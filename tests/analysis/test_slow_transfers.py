@@ -4,6 +4,7 @@ import pytest
 
 from foreign_traces import MS, kernel
 from merging import only
+from planted_run import MB, Run
 from training import Training, ask, when
 
 STEPS = 16
@@ -132,3 +133,29 @@ def test_waiting_for_a_late_sender_is_no_slow_link(tmp_path):
             super().send(src, dst)
 
     assert findings(LateSender(lambda step, pair: 0), tmp_path, ["slow_link"]) == []
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected", "excluded"),
+    [
+        (range(STEPS), {}, ["h2"]),
+        (range(8, STEPS), {"from_step": 8}, ["h2"]),
+        ([4, 7, 13], {"steps": [4, 7, 13]}, []),
+    ],
+)
+def test_a_measured_link_has_its_steps_and_is_excluded_only_while_slow(
+    tmp_path, steps, expected, excluded
+):
+    job, now = Run(tmp_path, hosts=5), 0
+    for step in range(STEPS):
+        start = now
+        for src in range(5):
+            dst = (src + 1) % 5
+            span = (now, now + (41_000 if 2 in (src, dst) and step in steps else 1000))
+            job.message(src, dst, 10 * MB, span, span)
+            now = span[1]
+        for rank in range(5):
+            job.add(rank, start, now, f"ProfilerStep#{step}", "user_annotation")
+    answer = job.report()
+    row = only([row for row in answer["findings"] if row["kind"] == "slow_link"])
+    assert (row["host"], when(row), answer["exclude_hosts"]) == ("h2", expected, excluded)

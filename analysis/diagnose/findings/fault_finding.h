@@ -29,6 +29,9 @@ void fault_finding_add_who(const struct step_model *model, const struct fault *f
 void fault_finding_finish(const struct adviser *adviser, const struct fault *fault,
                           struct perf_finding *finding);
 
+/* Completes the finding of a slow link, once it has its saving, if that link is not always slow. */
+void slow_link_add_when(struct adviser *adviser, struct fault *fault, struct perf_finding *finding);
+
 /* Whether the finding about throttling is about this fault. */
 bool throttling_explains(const struct step_model *model, const struct fault *fault);
 

@@ -18,10 +18,8 @@
 /* Bounds the memory in a job whose ranks all send to each other. */
 #define MAX_PAIRS_OF_RANK 16
 
-/* The groups are slow in a step if they take this many times as long as their sisters there, and
- * always slow if they are so in this share of the steps in which they communicate. */
+/* The groups are slow in a step if they take this many times as long as their sisters there. */
 #define SLOW_STEP_RATIO 1.25
-#define ALWAYS_SHARE 0.9
 
 /* The groups explain a job's slow transfers if they cost this share of what those do. */
 #define EXPLAINED_SHARE 0.75
@@ -214,75 +212,24 @@ static bool find_slow(struct group_search *search, struct map *speeds)
     return true;
 }
 
-/* The slow groups' time in one step, and that of as many usual sisters. */
-struct step_total {
-    double ns, usual_ns;
-};
-
-static void sum_steps(const struct group_search *search, struct paged_array *totals)
+static bool find_when(const struct group_search *search, struct fault *fault)
 {
-    const struct step_model *model = search->model;
+    struct step_model *model = search->model;
+    struct paged_array *steps = slow_transfers_create_steps(model);
     struct graph_transfer transfer;
     struct rank_op last;
 
-    for (size_t at = 0; model_has_transfer(model, at, &transfer); at++) {
+    for (size_t at = 0; steps && model_has_transfer(model, at, &transfer); at++) {
         const struct group_total *group = group_of(search, &transfer);
 
         if (!group || !(group->is_slow || group->slow_sisters) ||
-            !time_transfer(model, &transfer, &last) ||
-            !steps_is_steady_at(model, last.rank, last.start_ns))
+            !time_transfer(model, &transfer, &last))
             continue;
-        size_t own = steps_begun_by(model, last.rank, last.start_ns) - 1;
-        struct step_total *total =
-            paged_array_change(totals, model_rank_step(model, &model->ranks[last.rank], own).step);
+        double ns = (double)last.transfer_ns;
 
-        total->ns += group->is_slow ? (double)last.transfer_ns : 0;
-        total->usual_ns += group->slow_sisters * (double)last.transfer_ns;
+        slow_transfers_add(model, steps, &last, group->is_slow ? ns : 0, group->slow_sisters * ns);
     }
-}
-
-/* Gives each step in which the groups are slow its delay. Returns whether they are slow in some
- * steps only. */
-static bool find_delays(const struct step_model *model, struct paged_array *totals,
-                        struct paged_array *delays_ns)
-{
-    double used = 0, slow = 0;
-
-    for (size_t i = model->first_steady; i < model->steps->count; i++) {
-        const struct step_total *total = paged_array_get(totals, i);
-
-        used += total->ns > 0;
-        if (total->ns <= SLOW_STEP_RATIO * total->usual_ns)
-            continue;
-        slow++;
-        *(int64_t *)paged_array_change(delays_ns, i) =
-            (int64_t)MIN(total->ns - total->usual_ns, (double)EVENT_MAX_NS);
-    }
-    return slow > 0 && slow < ALWAYS_SHARE * used;
-}
-
-/* If the groups are not always slow, sets the timing and what the steps show of the cost. */
-static bool find_when(struct group_search *search, struct fault *fault)
-{
-    struct step_model *model = search->model;
-    struct paged_array *totals =
-        paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct step_total), 1);
-    struct faults alone = {
-        .work.model = model,
-        .longest_ns = paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(int64_t), 1),
-    };
-
-    alone.failed = !totals || !alone.longest_ns;
-    if (!alone.failed) {
-        sum_steps(search, totals);
-        if (find_delays(model, totals, alone.longest_ns)) {
-            fault_timing_find(&alone, fault);
-            fault->saving_ns = slow_transfers_cost_ns(model, alone.longest_ns, 0);
-        }
-    }
-    paged_array_destroy(totals);
-    paged_array_destroy(alone.longest_ns);
-    return !alone.failed;
+    return slow_transfers_find_when(model, steps, SLOW_STEP_RATIO, fault);
 }
 
 /* The groups that one host takes part in. */
@@ -399,12 +346,7 @@ static void add_finding(struct adviser *adviser, const struct group_search *sear
                     "-s), and which transport NCCL chose for them (NCCL_DEBUG=INFO).");
 
     describe(adviser, search, finding);
-    if (!is_constant) {
-        fault->in_step_ns = fault->saving_ns * (int64_t)model->steady_steps / fault->timing.count;
-        finding->cost_in_step_ns = fault->in_step_ns;
-        fault_finding_set_when(adviser, fault, finding);
-        fault_finding_finish(adviser, fault, finding);
-    }
+    slow_link_add_when(adviser, fault, finding);
     /* The findings about communication that follow get only what this one leaves. */
     adviser->links_explain_transfers = replaces;
     adviser->all_fixed = fixed;
@@ -414,7 +356,7 @@ static void add_finding(struct adviser *adviser, const struct group_search *sear
 void slow_group_find(struct adviser *adviser)
 {
     struct group_search search = {.model = adviser->model};
-    struct fault fault = {.number = 1, .kind = FAULT_STRAGGLER, .work = WORK_TRANSFERS};
+    struct fault fault = {0};
 
     if (!sum_up(&search) || !sort_groups(&search) || !find_slow(&search, &adviser->group_speeds) ||
         (search.slow_count && !find_when(&search, &fault)))
