@@ -16,9 +16,8 @@ def fault(kind, size, timing="constant", steps=ALWAYS, rank=3, layer=1, place=""
     return Fault(kind, timing, steps, size, rank, layer, place)
 
 
-def case_of(layout, *faults, seed=0, ranks=8, layers=4, jitter=0.005, per_host=4, **shape):
-    """A heavy stage must span several hosts, or it cannot be told from a slow host."""
-    job = Job("timeline", layout, ranks, STEPS, layers, 10_000, per_host, jitter=jitter, **shape)
+def case_of(layout, *faults, seed=0, ranks=8, layers=4, jitter=0.005, **shape):
+    job = Job("timeline", layout, ranks, STEPS, layers, 10_000, 4, jitter=jitter, **shape)
     return Case(seed, job, list(faults))
 
 
@@ -53,7 +52,7 @@ def test_beside_slow_kernels_slow_launches_save_what_they_would_if_fixed_first(t
 
 def test_a_light_stages_launch_gaps_do_not_outlast_even_stages(tmp_path):
     faults = fault("uneven_stages", 0.7), fault("host_bound", 0.2, place="launches")
-    case = case_of("pp+dp", *faults, stages=4, microbatches=6, layers=2, per_host=1)
+    case = case_of("pp+dp", *faults, stages=4, microbatches=6, layers=2)
     trace, truth = simulate(case, tmp_path)
     found = next(row for row in report_of(trace)["findings"] if row["kind"] == "uneven_stages")
     assert saving_us(found) == pytest.approx(truth.costs[0].last_us, rel=0.06)
@@ -75,7 +74,7 @@ def test_a_pause_beside_a_straggler_delays_its_last_bucket(tmp_path):
 
 def test_even_stages_also_shrink_a_stragglers_extra_work(tmp_path):
     faults = fault("uneven_stages", 0.25), fault("slow_kernel", 0.7)
-    check(case_of("pp+dp", *faults, stages=2, microbatches=4, layers=2, per_host=2), tmp_path)
+    check(case_of("pp+dp", *faults, stages=2, microbatches=4, layers=2), tmp_path)
 
 
 def test_a_fault_too_small_to_list_is_no_part_of_the_bubble(tmp_path):

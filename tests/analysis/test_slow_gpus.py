@@ -70,8 +70,8 @@ def stage_finding(folder, third_stage, width=1, per_host=1):
 @pytest.mark.parametrize(("width", "rank"), [(1, 2), (2, None)])
 def test_a_stage_whose_every_kernel_is_slower_has_two_possible_causes(tmp_path, width, rank):
     row = only(stage_finding(tmp_path, slower(LAYER, 1.5), width, per_host=width))
-    assert (row["kind"], row["rank"], row["host"]) == ("uneven_stages", rank, "n2")
-    assert "slow, or its tensors are larger" in row["title"]
+    assert (row["kind"], row["rank"], row.get("host")) == ("uneven_stages", rank, None)
+    assert " on n2 " in row["title"] and "slow, or its tensors are larger" in row["title"]
     assert "cannot tell" in row["evidence"]
     assert row["saving_ns"] == pytest.approx(10 * MS, rel=0.01)
 

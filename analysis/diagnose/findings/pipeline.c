@@ -26,7 +26,8 @@ static int64_t ideal_step_ns(struct adviser *adviser)
     return replay_predict(adviser->replay, &ideal);
 }
 
-/* Reports a stage that may be either slow or heavy. `moving_ns` is what even stages would save. */
+/* Reports a stage that may be either slow or heavy. `moving_ns` is what even stages would save,
+ * which holds for both causes. Since its host may be innocent, only the title has that. */
 static void add_slow_stage(struct adviser *adviser, int number, int64_t moving_ns)
 {
     const struct step_model *model = adviser->model;
@@ -40,8 +41,9 @@ static void add_slow_stage(struct adviser *adviser, int number, int64_t moving_n
     last.stage = number;
     int64_t if_first_ns = model->step_ns - replay_predict(adviser->replay, &first);
     int64_t if_last_ns = adviser->all_fixed_ns - replay_predict(adviser->replay, &last);
+    int64_t faster_ns = MAX(MAX(if_first_ns, if_last_ns), 0);
     struct perf_finding *finding = finding_add(
-        adviser, MAX(MAX(if_first_ns, if_last_ns), moving_ns),
+        adviser, moving_ns > model->step_ns / WORTH_DIVISOR ? moving_ns : faster_ns,
         ranks->count == 1 ? ranks->items[0] : UNKNOWN,
         "If the stages have the same shapes, check that stage's GPUs: their clock rates, cooling "
         "and power, and what else runs on them. If not, move layers from it to the others.");
@@ -51,19 +53,17 @@ static void add_slow_stage(struct adviser *adviser, int number, int64_t moving_n
         buffer_printf(&finding->title, "the GPU of rank %d", ranks->items[0]);
     else
         buffer_add_string(&finding->title, "the GPUs");
-    if (host) {
+    if (host)
         buffer_printf(&finding->title, " on %s", host);
-        buffer_add_string(&finding->host, host);
-    }
     buffer_printf(&finding->title, " %s slow, or its tensors are larger",
                   ranks->count == 1 ? "is" : "are");
     buffer_printf(
         &finding->evidence,
         "It runs the same kernels as stage %d, and no more of them, but they take %.2f "
         "times as long. Its ranks have no faster peers, so the trace cannot tell which is "
-        "the cause. The saving is that of GPUs as fast as the others; moving layers "
-        "would save up to %s.",
-        slow->other, slow->factor, text_duration((double)MAX(moving_ns, 0)).text);
+        "the cause. Moving layers would save up to %s, and GPUs as fast as the others %s.",
+        slow->other, slow->factor, text_duration((double)MAX(moving_ns, 0)).text,
+        text_duration((double)faster_ns).text);
 }
 
 void find_uneven_stages(struct adviser *adviser)
