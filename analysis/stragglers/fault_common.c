@@ -1,4 +1,6 @@
 /* Finds the stalls and slowdowns that hit a rank and its peers alike. */
+#include <math.h>
+
 #include "analysis/stragglers/fault_search.h"
 
 /* How a set's usual work changes over the run. */
@@ -53,6 +55,19 @@ static bool has_common_delay(const struct fault_search *search, const struct set
     return false;
 }
 
+/* Slower kernels cost a rank in proportion to its batch. A straggler's own delay already has the
+ * part that falls on its extra work. */
+static int64_t delay_of_rank(const struct fault_search *search, const struct work_cell *cell,
+                             int64_t common_ns)
+{
+    int64_t usual_ns = work_usual(search->table, search->table->set_of[cell->rank], cell->step)
+                           .ns[WORK_KERNELS];
+
+    if (search->kind != WORK_KERNELS || search->suspects[cell->rank].is_blamed || usual_ns <= 0)
+        return common_ns;
+    return llround((double)common_ns / (double)usual_ns * (double)cell->ns[WORK_KERNELS]);
+}
+
 void fault_search_common(struct fault_search *search)
 {
     uint32_t stall = fault_search_add(search, FAULT_STALL, false);
@@ -70,7 +85,7 @@ void fault_search_common(struct fault_search *search)
             WORK_EACH (cell, search->table, (size_t)ranks->items[i]) {
                 int64_t ns = common_delay_ns(search, &course, cell.step, &is_stall);
 
-                fault_search_add_delay(search, is_stall ? stall : slowdown, &cell, ns);
+                fault_search_add_delay(search, is_stall ? stall : slowdown, &cell, delay_of_rank(search, &cell, ns));
             }
         }
     }
