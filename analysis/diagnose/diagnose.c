@@ -299,7 +299,7 @@ static int build(struct diagnosis *diag, struct error *err)
                            "Where the timeline says 'no GPU events', the trace cannot show "
                            "whether a GPU was idle, so all time outside communication "
                            "counts as compute. Leave those steps out with --steps.");
-    if (!model->transfers->count)
+    if (!model->transfers->count && model->rank_count > 1)
         report_add_missing(model->report,
                            "No transfer was matched, so the trace cannot show which rank "
                            "waits for which. Record all ranks over the same steps.");

@@ -60,8 +60,8 @@ static bool has_common_delay(const struct fault_search *search, const struct set
 static int64_t delay_of_rank(const struct fault_search *search, const struct work_cell *cell,
                              int64_t common_ns)
 {
-    int64_t usual_ns = work_usual(search->table, search->table->set_of[cell->rank], cell->step)
-                           .ns[WORK_KERNELS];
+    int64_t usual_ns =
+        work_usual(search->table, search->table->set_of[cell->rank], cell->step).ns[WORK_KERNELS];
 
     if (search->kind != WORK_KERNELS || search->suspects[cell->rank].is_blamed || usual_ns <= 0)
         return common_ns;
@@ -85,7 +85,8 @@ void fault_search_common(struct fault_search *search)
             WORK_EACH (cell, search->table, (size_t)ranks->items[i]) {
                 int64_t ns = common_delay_ns(search, &course, cell.step, &is_stall);
 
-                fault_search_add_delay(search, is_stall ? stall : slowdown, &cell, delay_of_rank(search, &cell, ns));
+                fault_search_add_delay(search, is_stall ? stall : slowdown, &cell,
+                                       delay_of_rank(search, &cell, ns));
             }
         }
     }

@@ -1,5 +1,6 @@
 #include "analysis/utilization/kernel_names.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/array.h"
@@ -57,6 +58,15 @@ enum precision kernel_name_precision(const char *name)
         {PRECISION_FP32, "_sgemm|_scudnn|f32f32_f32f32|_engine<float"},
     };
 
+    /* From CUDA 13 on, cuBLAS puts the architecture before the types: nvjet_sm90_tst. */
+    const char *types =
+        text_after(name, "nvjet_sm") ? strchr(name + strlen("nvjet_sm"), '_') : NULL;
+    char shortened[16];
+
+    if (types) {
+        snprintf(shortened, sizeof(shortened), "nvjet%.4s", types);
+        name = shortened;
+    }
     for (size_t i = 0; i < ARRAY_LEN(rules); i++) {
         if (has_any(name, rules[i].words))
             return rules[i].precision;

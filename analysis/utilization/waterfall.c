@@ -160,7 +160,7 @@ static void add_waterfall(const struct step_model *model, struct buffer *out)
         passed_ns += ns[part];
         int64_t own_ns = llround(passed_ns / total_ns * (double)model->step_ns) - written_ns;
 
-        if (own_ns <= 0)
+        if (own_ns <= 0 || ns[part] < 1)
             continue;
         written_ns += own_ns;
         json_writer_row(out);

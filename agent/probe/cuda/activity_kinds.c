@@ -111,9 +111,12 @@ static void disable_further_kinds(bool all)
             row->is_enabled = false;
         }
     }
-    if (unified_is_enabled)
+    /* In a job without managed memory this kind makes no records, and disabling it blocks for 2 s
+     * (CUPTI 13.0). That would hold up the next window, or the start of the job's profiler. */
+    if (unified_is_enabled && unified_memory_is_used()) {
         cupti.disable(KIND(UNIFIED_MEMORY_COUNTER));
-    unified_is_enabled = false;
+        unified_is_enabled = false;
+    }
 }
 
 void activity_kinds_disable(void)

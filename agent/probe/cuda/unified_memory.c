@@ -33,6 +33,14 @@ static struct label accesses[] = {
     [ACCESS(PREFETCH)] = LABEL_LASTING("prefetch"),
 };
 
+/* Relaxed: it guards no data. */
+static atomic_bool is_used;
+
+bool unified_memory_is_used(void)
+{
+    return LOAD_RELAXED(is_used);
+}
+
 int unified_memory_enable(bool page_faults, struct error *err)
 {
     CUpti_ActivityUnifiedMemoryCounterConfig configs[ARRAY_LEN(counters)];
@@ -109,6 +117,7 @@ void unified_memory_translate(const CUpti_ActivityUnifiedMemoryCounter2 *record)
     static struct label to_host = LABEL_LASTING("Migrate DtoH");
     static struct label to_peer = LABEL_LASTING("Migrate DtoD");
 
+    STORE_RELAXED(is_used, true);
     switch (record->counterKind) {
     case COUNTER(BYTES_TRANSFER_HTOD):
         translate_migration(record, &to_device);

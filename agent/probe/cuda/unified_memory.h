@@ -11,6 +11,9 @@
  * initialised. */
 int unified_memory_enable(bool page_faults, struct error *err);
 
+/* Whether CUPTI has delivered any such record. */
+bool unified_memory_is_used(void);
+
 /* Records the event for one such record. Thread-safe. */
 void unified_memory_translate(const CUpti_ActivityUnifiedMemoryCounter2 *record);
 

@@ -43,7 +43,7 @@
 
 #define LAUNCH_REMEDY                                                                           \
     "Launch fewer, larger kernels: use CUDA graphs, fused or compiled operations, or a larger " \
-    "batch."
+    "batch. Tracing slows launches too, so compare the step with that of an untraced run."
 
 #define INPUT_TITLE "Input-bound: the job waits for its data"
 #define INPUT_REMEDY "Use more data loader workers, prefetch more, or keep the data closer."
