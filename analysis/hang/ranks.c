@@ -50,6 +50,9 @@ static void take_finished(const struct trace *trace, struct hang_rank *rank,
 {
     bool is_mpi = event->category == CATEGORY_MPI;
 
+    /* CUPTI reports its own flushes, which go on in a job that hangs. */
+    if (event->category == CATEGORY_OVERHEAD)
+        return;
     /* NCCL's network sends and marks are not the job's own calls, so they are never `last`. */
     if (event_op(event) == OP_NETWORK)
         rank->sent_ns = MAX(rank->sent_ns, event->end_ns);

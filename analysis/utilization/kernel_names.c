@@ -55,7 +55,7 @@ enum precision kernel_name_precision(const char *name)
         {PRECISION_FP16, "f16|fp16|half|hgemm|h884|h1688|h16816|nvjet_h|_HHS_"},
         {PRECISION_TF32, "tf32|tensorop_s1688|nvjet_sss"},
         {PRECISION_FP64, "dgemm|d884|f64f64"},
-        {PRECISION_FP32, "_sgemm|_scudnn|f32f32_f32f32|_engine<float"},
+        {PRECISION_FP32, "_sgemm|_scudnn|f32f32_f32f32|_engine<float|cutlassF_f32|cutlassB_f32"},
     };
 
     /* From CUDA 13 on, cuBLAS puts the architecture before the types: nvjet_sm90_tst. */

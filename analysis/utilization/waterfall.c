@@ -152,7 +152,8 @@ static void add_waterfall(const struct step_model *model, struct buffer *out)
 
     split_step(model, ns);
     for (int part = 0; part < WATERFALL_COUNT; part++) {
-        ns[part] = round(ns[part]);
+        /* A few nanoseconds are what the rounding of the other parts has left. */
+        ns[part] = ns[part] < WATERFALL_COUNT ? 0 : round(ns[part]);
         total_ns += ns[part];
     }
     json_writer_table(out, "waterfall");
@@ -160,7 +161,7 @@ static void add_waterfall(const struct step_model *model, struct buffer *out)
         passed_ns += ns[part];
         int64_t own_ns = llround(passed_ns / total_ns * (double)model->step_ns) - written_ns;
 
-        if (own_ns <= 0 || ns[part] < 1)
+        if (own_ns <= 0)
             continue;
         written_ns += own_ns;
         json_writer_row(out);

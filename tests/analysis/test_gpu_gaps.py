@@ -2,7 +2,7 @@
 
 import json
 
-from gpu_job import gpu_job
+from gpu_job import LEFT_ON, gpu_job
 from harness import COLLECTOR, report_of, run, wait_until
 
 MS = 1000  # a timeline counts microseconds
@@ -48,7 +48,7 @@ def test_a_window_is_a_gap_until_work_starts_that_cupti_has_seen(tmp_path):
     with gpu_job(tmp_path, "--capture-range", "wanted") as job:
         job.launch("unseen", lag_ms=100)
         job.do("push wanted", "launch seen 3 200", "pop")
-        job.await_kinds(set())
+        job.await_kinds(LEFT_ON)
     timeline = job.result.timeline
     (window,), (gap,) = timeline.slices("capture"), timeline.slices("no GPU events")
     (launch, *_), (first, *_) = timeline.slices("cudaLaunchKernel"), timeline.slices("seen")

@@ -94,3 +94,13 @@ def test_the_rank_that_fell_behind_is_not_blamed_for_the_loader_that_all_have(tm
     trace, _ = simulate(case_of("dp", *faults, runs_ahead=True), tmp_path)
     found = {row["kind"]: row["rank"] for row in report_of(trace)["findings"]}
     assert found == {"checkpoint": 3, "input_starvation": None}
+
+
+def test_a_slowdown_of_the_kernels_costs_most_where_the_batch_is_longest(tmp_path):
+    slowdown = fault("slowdown", 0.8, "since", ALWAYS[5:], place="gpu")
+    case = case_of("fsdp", slowdown, fault("uneven_lengths", 0.6), ranks=32)
+    trace, truth = simulate(case, tmp_path)
+    report = report_of(trace)
+    found = next(row for row in report["findings"] if row["kind"] == "slowdown")
+    assert judge(case, truth, report).errors == []
+    assert saving_us(found) == pytest.approx(truth.costs[0].first_us, rel=0.15)

@@ -89,6 +89,7 @@ def test_a_timeline_keeps_the_gpu_and_predict_uses_its_peak(tmp_path):
         ("cutlass_80_tensorop_s1688gemm_128x256_32x3_tn_align4", "float", H100, 494.5),
         ("unheard_of", "float", H100, 494.5),  # it is too fast for anything else
         ("unheard_of", "c10::Float8_e4m3fn", "NVIDIA H100 PCIe", 1513),
+        ("nvjet_sm90_qqtst_128x256_128x4_2x1_v_bz_coopA_TNT", "", H100, 1979),
         (BF16, "", "NVIDIA H20", 148),
         (BF16, "", "NVIDIA H200", 989),
         (BF16, "", "NVIDIA RTX A1000", None),

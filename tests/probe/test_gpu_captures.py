@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from gpu_host import check_window_is_whole, only
-from gpu_job import STORE, gpu_job, kernels_of, lost_in, notes_of
+from gpu_job import LEFT_ON, STORE, gpu_job, kernels_of, lost_in, notes_of
 from harness import growing_report, report_of
 
 UNFINISHED = "unfinished GPU work"
@@ -22,7 +22,7 @@ def test_a_capture_of_a_busy_gpu_has_all_its_kernels(tmp_path, options):
         timeline, said = job.capture("--duration", "400ms")
         job.do("rest")
         if options == ["--paused"]:
-            job.await_kinds(set())
+            job.await_kinds(LEFT_ON)
 
     check_window_is_whole(tmp_path, timeline, "capture 1")
     assert "GPU events" not in said

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from gpu_host import STANDINS, each_version, gpu_host, only, standin
-from gpu_job import DEFAULT_KINDS, gpu_job, kernels_of, lost_in, notes_of
+from gpu_job import DEFAULT_KINDS, LEFT_ON, gpu_job, kernels_of, lost_in, notes_of
 from harness import PROGRAMS, ROOT, need, trace
 from torch_python import is_cuda_build, python
 
@@ -37,7 +37,7 @@ def test_a_profiler_gets_its_own_kernels_and_tracing_resumes_after_it(tmp_path, 
             job.do(*BEGIN, f"launch theirs_{turn} 2 0")
             kinds = job.kinds()
             assert job.do("profiler stop").split() == [f"theirs_{turn}"] * 2
-            assert (kinds, job.kinds()) == (KINETOS_KINDS, DEFAULT_KINDS)
+            assert (kinds, job.kinds()) == (KINETOS_KINDS | LEFT_ON, DEFAULT_KINDS)
             job.launch(f"ours_{turn}")
 
     timeline = job.result.timeline
@@ -133,12 +133,12 @@ def test_after_a_takeover_the_probes_own_kinds_no_longer_fill_the_profilers_buff
         job.do("launch before 1 0", "await_flush", "await_flush")
         job.do("profiler by_dlsym", "profiler own_clock", *BEGIN)
         for _ in range(500):
-            if job.kinds() == KINETOS_KINDS:
+            if job.kinds() == KINETOS_KINDS | LEFT_ON:
                 break
             job.collector("status")
         job.launch("theirs")
         assert job.do("profiler stop") == "theirs"
-        assert job.kinds() == set()
+        assert job.kinds() == LEFT_ON
 
     assert kernels_of(job.result.timeline) == ["before"]
     assert only(job.result.timeline.slices("no GPU events"))["args"]["cause"] == "another profiler"

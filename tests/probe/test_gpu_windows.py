@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gpu_host import LAUNCHES, check_window_is_whole, each_version, gpu_host, only
-from gpu_job import DEFAULT_KINDS, gpu_job, kernels_of, lost_in, notes_of
+from gpu_job import DEFAULT_KINDS, LEFT_ON, gpu_job, kernels_of, lost_in, notes_of
 from harness import GPUAGENT, run, trace, wait_until
 
 # The options, and the lines that open and close a window.
@@ -34,7 +34,7 @@ def test_a_step_keeps_the_kernels_that_run_after_it_and_cupti_is_on_only_around_
             kinds.append(job.kinds())
             job.launch(f"of_step_{step}", 100, lag_ms=300 if step >= 2 else 0)
             job.do("pop")
-        job.await_kinds(set())
+        job.await_kinds(LEFT_ON)
 
     assert kinds[:3] == [set(), DEFAULT_KINDS, DEFAULT_KINDS]
     assert Counter(kernels_of(job.result.timeline)) == {"of_step_2": 100}
@@ -46,15 +46,21 @@ def test_cupti_is_off_between_windows_and_each_has_its_first_and_last_kernel(
     tmp_path, options, begin, end
 ):
     with gpu_job(tmp_path, *options) as job:
-        for window in "ab":
-            job.await_kinds(set())
+        for window, kinds in ("a", set()), ("b", LEFT_ON):
+            job.await_kinds(kinds)
             job.launch("before")
             job.do(begin, f"launch first_{window} 1 0", f"launch last_{window} 1 200", end)
             job.launch("after", lag_ms=200)
-        job.await_kinds(set())
+        job.await_kinds(LEFT_ON)
 
     assert kernels_of(job.result.timeline) == ["first_a", "last_a", "first_b", "last_b"]
     assert (lost_in(job.result), notes_of(job.result)) == (0, [])
+
+
+def test_migrations_are_turned_off_in_a_job_that_has_them(tmp_path):
+    with gpu_job(tmp_path) as job:
+        job.do("migrate", "await_flush", "await_flush", "stop")
+        job.await_kinds(set())
 
 
 def test_cupti_stays_on_until_a_windows_long_kernel_has_come(tmp_path):
@@ -63,7 +69,7 @@ def test_cupti_stays_on_until_a_windows_long_kernel_has_come(tmp_path):
         job.do("stop", *["await_flush"] * 5)
         assert job.kinds() == DEFAULT_KINDS
         job.do("finish")
-        job.await_kinds(set())
+        job.await_kinds(LEFT_ON)
 
     assert (kernels_of(job.result.timeline), lost_in(job.result)) == (["long"], 0)
 
@@ -76,7 +82,7 @@ def test_cupti_is_on_ahead_of_a_delay_and_off_after_a_duration(tmp_path):
     with gpu_job(tmp_path, "--delay", "1.5s", "--duration", "300ms") as job:
         job.do("busy 5 20")
         wait_until(lambda: job.kinds() == DEFAULT_KINDS)
-        job.await_kinds(set())
+        job.await_kinds(LEFT_ON)
         job.do("rest")
 
     check_window_is_whole(tmp_path, job.result.timeline, "capture")
@@ -88,7 +94,7 @@ def test_the_cupti_that_can_deadlock_keeps_only_its_kernels_on(tmp_path):
         assert job.kinds() == set()
         for window in "ab":
             job.do("start", f"launch {window} 1 0", "stop")
-            job.await_kinds({"kernels"})
+            job.await_kinds({"kernels"} | LEFT_ON)
             job.launch("paused", 40_000)
 
     assert (kernels_of(job.result.timeline), lost_in(job.result)) == (["a", "b"], 0)

@@ -26,6 +26,8 @@ DEFAULT_KINDS = {
     *("kernels", "copies", "peer_copies", "memsets", "runtime", "driver", "syncs"),
     *("allocations", "overhead", "devices", "contexts", "migrations"),
 }
+# Disabling this kind is slow in a job that makes no such records, so there it stays on.
+LEFT_ON = {"migrations"}
 
 
 class Job:

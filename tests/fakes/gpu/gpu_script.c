@@ -296,6 +296,14 @@ static void do_kinds(void)
     }
 }
 
+static void do_migrate(void)
+{
+    union standin_record record = {UNIFIED(BYTES_TRANSFER_HTOD)};
+
+    record.unified.start = record.unified.end = (uint64_t)clock_now_ns();
+    submit(record);
+}
+
 static void do_init(void)
 {
     cuInit(0);
@@ -387,6 +395,7 @@ static void obey(const char *verb)
         {VERB(graph)},
         {VERB(untimed)},
         {VERB(kinds)},
+        {VERB(migrate)},
         {VERB(push)},
         {VERB(pop)},
         {VERB(cuda_start)},
