@@ -299,7 +299,10 @@ static int build(struct diagnosis *diag, struct error *err)
                            "Where the timeline says 'no GPU events', the trace cannot show "
                            "whether a GPU was idle, so all time outside communication "
                            "counts as compute. Leave those steps out with --steps.");
-    if (!model->transfers->count && model->rank_count > 1)
+    /* Another tool's single file may be one rank of many. */
+    bool is_alone = model->rank_count == 1 && model->report->trace.ranks.items[0].heard_unix_ns;
+
+    if (!model->transfers->count && !is_alone)
         report_add_missing(model->report,
                            "No transfer was matched, so the trace cannot show which rank "
                            "waits for which. Record all ranks over the same steps.");

@@ -24,6 +24,7 @@ def test_a_transformer_has_the_flops_of_its_layers_and_is_told_to_use_tensor_cor
     assert (len(report["steps"]), use["flops_per_step"]) == (15, linear + attention)
     assert (use["gpu"], use["precision"]) == ("NVIDIA H200", "fp32")
     assert "32-bit floats" in only(report["findings"])["title"]
+    assert "Record all ranks" not in json.dumps(report)
 
 
 def test_plain_grouped_and_replayed_nccl_operations_are_all_matched():
