@@ -92,7 +92,7 @@ struct fault {
     int64_t saving_ns;  /* in the mean steady step */
     int64_t in_step_ns; /* in the mean step that it hit */
     bool is_hidden;     /* most of the saving comes only once other faults are fixed */
-    bool is_excused;    /* its rank's host is no slower, and has only fallen behind */
+    bool is_excused;    /* not listed: its rank only lags, and its CPU is no slower */
     bool is_listed;     /* it costs enough to be reported */
 };
 

@@ -71,8 +71,8 @@ static bool read_type(struct step_model *model, const struct event *event, struc
     if (event->category == CATEGORY_MPI || event_communicates(event) || event_op(event) == OP_WAIT)
         return !fields_has(fields, FIELD_ASYNC) && !fields_has(fields, FIELD_BACKGROUND);
     if (event_is_cuda_call(event)) {
-        /* Any other long call may be waiting for the GPU, as a launch does when its queue is full.
-         */
+        /* A long allocation is the host's own time. Any other long call may be waiting for the
+         * GPU, as cudaFree does, or a launch whose queue is full. */
         bool allocates = event->end_ns - event->start_ns >= MIN_SORTED_NS &&
                          activity_host_work(model, event->name) == HOST_ALLOCATION &&
                          !strstr(trace_name(trace, event->name), "Free");

@@ -106,8 +106,8 @@ struct series_level series_measure(const struct series *series, struct step_wind
 
 int64_t series_base_ns(const struct series *series)
 {
-    /* A few steps can be low by chance, so the fewer they are, the more noises lower they must be.
-     */
+    /* The median of the first `steps` counts if it is over `noises` standard deviations below the
+     * run's. Fewer steps can more easily be low by chance, so they need the wider margin. */
     static const struct {
         size_t steps;
         int64_t noises;

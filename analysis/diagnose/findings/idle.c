@@ -27,8 +27,8 @@
 #define MANY_GAPS 4
 #define ONE_PLACE_SHARE 0.9
 
-/* Where transfers fill some of the gaps, it is enough that the slowest host leaves more than these.
- */
+/* Transfers can hide gaps. So the gaps also count as many if the rank with the slowest CPU has more
+ * than this number in a step. */
 #define FEW_GAPS 2
 
 /* Gaps that the ranks do not have in common may be noise, unless they cost this part of a step. */

@@ -27,7 +27,7 @@ static int64_t ideal_step_ns(struct adviser *adviser)
 }
 
 /* Reports a stage that may be either slow or heavy. `moving_ns` is what even stages would save,
- * which holds for both causes. Since its host may be innocent, only the title has that. */
+ * which holds for both causes. The host may be innocent, so `host` is left unset. */
 static void add_slow_stage(struct adviser *adviser, int number, int64_t moving_ns)
 {
     const struct step_model *model = adviser->model;
